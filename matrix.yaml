@@ -57,6 +57,16 @@ images:
     sites: [frontier]
     default: false
 
+  # TensorFlow for Frontier with no compilation. AMD built this wheel for ROCm 6.0, and it also runs on 6.4.
+  tf-rocm-wheel:
+    matrix:
+      tensorflow: 2.14.0
+      rocm: 6.4.2
+      python: 3.11
+    from: {rocm: host, tensorflow: wheel}
+    sites: [frontier]
+    default: false
+
   # The recipe of January 2019, on Ubuntu 18.04 with gcc 7 and JDK 8.
   tf-rocm-legacy:
     matrix:

@@ -19,8 +19,8 @@ COPY --from=installers /installers /.orch
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"
 ENV PYTHONNOUSERSITE="1"
 
-RUN /.orch/apt-install libatomic1 libdrm-amdgpu1 libdrm2 libdw1 libelf1 libnuma1 libstdc++6 \
-    libtinfo6 libxml2 libzstd1 zlib1g
+RUN /.orch/apt-install libatomic1 libdrm-amdgpu1 libdrm2 libdw1 libelf1 libgfortran5 libnuma1 \
+    libquadmath0 libstdc++-14-dev libstdc++6 libtinfo6 libxml2 libzstd1 zlib1g
 
 COPY containers/jax-rocm7-mpi-jax0.7.1-mpich4.1.2-python3.12-rocm7.2.0/conda.txt /.orch/
 RUN /.orch/conda-install /.orch/conda.txt
@@ -29,6 +29,8 @@ COPY containers/jax-rocm7-mpi-jax0.7.1-mpich4.1.2-python3.12-rocm7.2.0/stack.txt
 RUN /.orch/pip-install --no-deps -r /.orch/stack.txt
 
 RUN mkdir -p /opt/rocm
+
+RUN ln -s /opt/env/lib/libgfortran.so.4 /usr/local/lib/ && ldconfig
 
 ENV ROCM_PATH="/opt/rocm"
 ENV LLVM_PATH="/opt/rocm/llvm"

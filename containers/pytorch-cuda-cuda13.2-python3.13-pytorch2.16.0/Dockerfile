@@ -19,6 +19,8 @@ COPY --from=installers /installers /.orch
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"
 ENV PYTHONNOUSERSITE="1"
 
+RUN /.orch/apt-install g++ gcc
+
 COPY containers/pytorch-cuda-cuda13.2-python3.13-pytorch2.16.0/conda.txt /.orch/
 RUN /.orch/conda-install /.orch/conda.txt
 

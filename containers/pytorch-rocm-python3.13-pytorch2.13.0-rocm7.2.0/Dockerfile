@@ -19,6 +19,9 @@ COPY --from=installers /installers /.orch
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"
 ENV PYTHONNOUSERSITE="1"
 
+RUN /.orch/apt-install g++ gcc libatomic1 libgfortran5 libnuma-dev libquadmath0 libstdc++-14-dev \
+    libzstd1
+
 COPY containers/pytorch-rocm-python3.13-pytorch2.13.0-rocm7.2.0/conda.txt /.orch/
 RUN /.orch/conda-install /.orch/conda.txt
 

@@ -9,35 +9,44 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from orchestrator.components.stack import Part
-from orchestrator.facts.bases import system_of
+from orchestrator.facts.bases import System, system_of
 from orchestrator.model import Variant
-from orchestrator.recipe import PREFIX, Apt, Conda, Env, Pip, Run, Stage, Step
+from orchestrator.recipe import PREFIX, WORKBENCH, Apt, Conda, Env, Pip, Run, Stage, Step
 
 T = TypeVar("T")
 
 
 def stage(name: str, base: str, parts: Sequence[Part], user: Variant | None = None) -> Stage:
-    steps = (*_stack_steps(parts, user), *(_user_steps(user, parts) if user else ()))
-    if system := system_of(base):
+    system = system_of(base)
+    steps = (*_stack_steps(parts, user, system), *(_user_steps(user, parts) if user else ()))
+    if system:
         return Stage(name=name, base=base, steps=steps, glibc=system.glibc)
     return Stage(name=name, base=base, steps=steps)
 
 
-def _stack_steps(parts: Sequence[Part], user: Variant | None) -> Iterator[Step]:
+def _stack_steps(parts: Sequence[Part], user: Variant | None, system: System | None) -> Iterator[Step]:
     specs = _once([*(part.conda for part in parts), user.conda if user else ()])
     if specs:
         yield Env("PATH", f"{PREFIX}/bin", "prepend")
         # Apptainer mounts the user's home, whose ~/.local would shadow the image's packages.
         yield Env("PYTHONNOUSERSITE", "1")
     yield from _once(part.system for part in parts)
-    if packages := _once(part.apt for part in parts):
-        yield Apt(tuple(sorted(packages)))
+    yield from _apt_steps(parts, system)
     if specs:
         yield Conda(specs, _once([user.channels if user else (), ("conda-forge",)]))
     if requirements := _once(part.pip for part in parts):
         bounds, options = _once(part.bounds for part in parts), _once(part.pip_options for part in parts)
         yield Pip("stack", requirements, bounds, options)
     yield from _once(part.finish for part in parts)
+
+
+def _apt_steps(parts: Sequence[Part], system: System | None) -> Iterator[Step]:
+    required = {package for part in parts for package in part.apt}
+    packages = tuple(sorted(required.union(*(part.optional_apt for part in parts))))
+    if required or (packages and system and system.codename):
+        yield Apt(packages)
+    elif packages and system is None:
+        yield Run(f"if command -v apt-get >/dev/null; then {WORKBENCH}/apt-install {' '.join(packages)}; fi")
 
 
 def _user_steps(user: Variant, parts: Sequence[Part]) -> Iterator[Step]:

@@ -80,6 +80,13 @@ def _check_base(stack: Stack, parts: Mapping[str, Part], system: System) -> Iter
             fix="use a Debian or Ubuntu base",
             source="orch installs system packages with apt",
         )
+    elif not system.codename and (skipped := [name for part in parts.values() for name in part.optional_apt]):
+        yield Finding(
+            level="warning",
+            message=f"{system.title} has no apt, so orch cannot install {', '.join(skipped)}",
+            fix="install the equivalent packages under 'run', or use a Debian or Ubuntu base",
+            source="orch installs system packages with apt",
+        )
 
 
 def _check_site(stack: Stack, site: Site) -> Iterator[Finding]:

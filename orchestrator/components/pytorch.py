@@ -11,6 +11,9 @@ from orchestrator.facts.tables import source, table
 from orchestrator.facts.versions import cut, span
 from orchestrator.model import Finding
 
+# torch.compile and Triton run these on the code that they generate. Python.h comes with conda-forge's Python.
+_COMPILERS = ("g++", "gcc")
+
 
 def _imply(stack: Stack) -> Implied:
     versions = dict(partners.implied(stack, "pytorch").versions)
@@ -25,17 +28,20 @@ def _build(stack: Stack) -> str:
     row = stack.row("pytorch")
     if "rocm" in stack:
         series = cut(stack.versions["rocm"], 2)
-        return "rocm" + (row.text("rocm") if cut(row.text("rocm"), 2) == series else series)
+        return "rocm" + next((name for name in row.texts("rocm_builds") if cut(name, 2) == series), series)
     series = cut(stack.versions.get("cuda", ""), 2)
     return "" if series in ("", row.texts("cuda_default")[0]) else "cu" + series.replace(".", "")
 
 
 def _install(stack: Stack) -> Part:
     version, bounds = stack.versions["pytorch"], stack.row("pytorch").texts("bounds")
-    if build := _build(stack):
-        index = f"--extra-index-url={table('pytorch')['index']}/{build}"
-        return Part(pip=("numpy", f"torch=={version}+{build}"), bounds=bounds, pip_options=(index,))
-    return Part(pip=("numpy", f"torch=={version}"), bounds=bounds)
+    build = _build(stack)
+    return Part(
+        optional_apt=_COMPILERS,
+        pip=("numpy", f"torch=={version}+{build}" if build else f"torch=={version}"),
+        bounds=bounds,
+        pip_options=(f"--extra-index-url={table('pytorch')['index']}/{build}",) if build else (),
+    )
 
 
 def _covers(stack: Stack, toolkit: str, gpu: str) -> bool:

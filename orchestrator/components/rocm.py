@@ -8,11 +8,11 @@ from dataclasses import replace
 from orchestrator import facts
 from orchestrator.components import rules
 from orchestrator.components.stack import Component, Part, Stack
-from orchestrator.facts.bases import system_of
+from orchestrator.facts.bases import System, system_of
 from orchestrator.facts.tables import source, table
-from orchestrator.facts.versions import compare, cut, distance, span
+from orchestrator.facts.versions import compare, cut, distance, numbers, span
 from orchestrator.model import Finding
-from orchestrator.recipe import PREFIX, ROCM_ROOT, Env, Run, Script, Step
+from orchestrator.recipe import DEFAULT_BASE, PREFIX, ROCM_ROOT, Env, Run, Script, Step
 from orchestrator.sites import Site
 
 _ENVIRONMENT = (
@@ -29,15 +29,20 @@ _HCC_ENVIRONMENT = (
     Env("LD_LIBRARY_PATH", f"{ROCM_ROOT}/lib", "prepend"),
     Env("PATH", f"{ROCM_ROOT}/bin:{ROCM_ROOT}/hcc/bin:{ROCM_ROOT}/hip/bin", "append"),
 )
+# From this release on, glibc refuses to open a library that asks for an executable stack, unless a tunable
+# allows it. The tunable goes first in the list, so that the user's own entries stay and take precedence.
+_STRICT_GLIBC = "2.41"
+_EXECUTABLE_STACK = Env("GLIBC_TUNABLES", "glibc.rtld.execstack=2", "prepend")
 
 
 def is_bound(stack: Stack) -> bool:
     return stack.origins.get("rocm") == "host"
 
 
-def wheel_index(stack: Stack) -> str:
-    """The pip option for the wheels that AMD publishes with this release."""
-    return f"--find-links={_repository(stack)}/manylinux/rocm-rel-{_spelling(stack)}/"
+def wheel_index(stack: Stack, release: str | None = None) -> str:
+    """Return the pip option for the wheels that AMD publishes with a release, by default the stack's."""
+    directory = f"rocm-rel-{_spelling(release or stack.versions['rocm'])}"
+    return f"--find-links={_repository(stack)}/manylinux/{directory}/"
 
 
 def sdk(stack: Stack) -> Part:
@@ -49,19 +54,41 @@ def _repository(stack: Stack) -> str:
     return stack.setting("ROCM_REPOSITORY", table("rocm")["repository"]).rstrip("/")
 
 
-def _spelling(stack: Stack) -> str:
+def _spelling(release: str) -> str:
     """AMD's URLs write x.y.0 as x.y."""
-    return stack.versions["rocm"].removesuffix(".0")
+    return cut(release, 2) if numbers(release)[2:] == (0,) else release
 
 
 def _install(stack: Stack) -> Part:
-    if is_bound(stack):
-        return _from_host(stack)
-    if stack.origins["rocm"] == "amd":
-        row = stack.row("rocm")
+    row, origin = stack.row("rocm"), stack.origins["rocm"]
+    if origin == "host":
+        part = _from_host(stack)
+    elif origin == "amd":
         wanted = () if row.flag("archive") else stack.gather("rocm_packages")
-        return _from_amd(stack, wanted or row.texts("sdk"), keep=stack.gpus("amd"))
-    return Part()  # the framework's wheels hold their own
+        part = _from_amd(stack, wanted or row.texts("sdk"), keep=stack.gpus("amd"))
+    else:  # the framework's wheels hold their own
+        part = Part(optional_apt=row.texts("wheel_packages"))
+    system = system_of(stack.variant.base or part.base or DEFAULT_BASE)
+    return replace(
+        part,
+        optional_apt=(*part.optional_apt, *row.texts("more_packages"), *_cxx_headers(stack, system)),
+        # It follows the user's variables, which would replace it, and the steps that variants share.
+        last=(_EXECUTABLE_STACK,) if _needs_executable_stack(stack, system) else (),
+    )
+
+
+def _cxx_headers(stack: Stack, system: System | None) -> tuple[str, ...]:
+    """Name the package of the C++ headers. On an unknown system, only the compiler's name is certain."""
+    if not stack.row("rocm").flag("cxx_headers"):
+        return ()
+    return (f"libstdc++-{system.gcc}-dev" if system and system.gcc else "g++",)
+
+
+def _needs_executable_stack(stack: Stack, system: System | None) -> bool:
+    if stack.versions["rocm"] not in span(table("rocm")["executable_stack"]):
+        return False
+    # The other origins also run with no container, on the site's glibc.
+    return stack.origins["rocm"] != "amd" or system is None or compare(system.glibc, _STRICT_GLIBC) >= 0
 
 
 def _from_host(stack: Stack) -> Part:
@@ -91,7 +118,13 @@ def _from_amd(stack: Stack, packages: Sequence[str], keep: Sequence[str]) -> Par
     if archive := row.text("archive"):
         install = Script("rocm-archive-install", (f"{_repository(stack)}/{archive}", suite, *packages))
         return replace(part, system=(install,), finish=_HCC_ENVIRONMENT)
-    arguments = (_repository(stack), _spelling(stack), suite, ",".join(keep) or "all", *packages)
+    arguments = (
+        _repository(stack),
+        _spelling(stack.versions["rocm"]),
+        suite,
+        ",".join(keep) or "all",
+        *packages,
+    )
     return replace(
         part,
         system=(Script("rocm-install", arguments),),

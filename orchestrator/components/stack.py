@@ -60,6 +60,7 @@ class Part:
     base: str | None = None  # when it cannot do with the default one
     system: tuple[Step, ...] = ()  # before all packages
     apt: tuple[str, ...] = ()
+    optional_apt: tuple[str, ...] = ()  # left out on a base that has no apt
     conda: tuple[str, ...] = ()
     pip: tuple[str, ...] = ()
     bounds: tuple[str, ...] = ()  # on pip packages, whoever asks for them

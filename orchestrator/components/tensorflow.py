@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from orchestrator import facts
-from orchestrator.components import cuda, partners, rocm, rules, tensorflow_source
+from orchestrator.components import cuda, partners, rules, tensorflow_rocm, tensorflow_source
 from orchestrator.components.stack import Component, Part, Stack
-from orchestrator.facts.tables import source, table
-from orchestrator.facts.versions import cut, distance, numbers
+from orchestrator.facts.tables import source
 from orchestrator.model import Finding
 from orchestrator.recipe import Env
 
@@ -26,9 +25,7 @@ def _wheel(stack: Stack) -> Part:
     if "rocm" not in stack:
         name = stack.row("tensorflow").text("gpu_package") if "cuda" in stack else ""
         return Part(pip=(f"{name or 'tensorflow'}=={version}",))
-    if (release := numbers(stack.versions["rocm"])) >= (6, 1):
-        return Part(pip=(f"tensorflow-rocm=={version}",), pip_options=(rocm.wheel_index(stack),))
-    return Part(pip=(f"tensorflow-rocm=={version}.{release[0]}{release[1]}0",))
+    return tensorflow_rocm.install(stack)
 
 
 def _check(stack: Stack) -> Iterator[Finding]:
@@ -37,32 +34,12 @@ def _check(stack: Stack) -> Iterator[Finding]:
         yield from rules.rocm_pairing(stack, "tensorflow", "its branch compiles against")
         yield from tensorflow_source.check(stack)
         return
-    yield from rules.rocm_pairing(stack, "tensorflow", "AMD has wheels of it for", works="rocm")
     if "rocm" in stack:
-        yield from _check_rocm_wheel(stack)
+        yield from tensorflow_rocm.check(stack)
     kernels = stack.row("tensorflow").texts("kernels")
     for gpu in stack.gpus("nvidia") if "cuda" in stack and kernels else ():
         if not _runs(kernels, gpu):
             yield _no_code(stack, gpu)
-
-
-def _check_rocm_wheel(stack: Stack) -> Iterator[Finding]:
-    version = stack.versions["tensorflow"]
-    published = table("tensorflow")["rocm_wheels"].get(cut(stack.versions["rocm"], 2), ())
-    if version not in published and cut(version, 2) in (cut(other, 2) for other in published):
-        yield Finding(
-            level="warning",
-            message=f"AMD lists no wheel of {stack.title('tensorflow')} for {stack.title('rocm')}",
-            fix=f"use tensorflow {min(published, key=lambda other: distance(version, other))}",
-            source=source("tensorflow", "rocm"),
-        )
-    if numbers(version) < (2, 10) and stack.row("tensorflow").flag("rocm"):
-        yield Finding(
-            level="error",
-            message=f"AMD has no wheel of {stack.title('tensorflow')}",
-            fix="use 'from: {tensorflow: source}'",
-            source="the published tensorflow-rocm wheels",
-        )
 
 
 def _runs(kernels: Sequence[str], gpu: str) -> bool:

@@ -15,6 +15,7 @@ class System:
     title: str
     glibc: str
     codename: str = ""  # only systems that use apt have one
+    gcc: str = ""  # the major version of its default compiler
 
 
 @lru_cache(maxsize=256)
@@ -24,5 +25,5 @@ def system_of(base: str) -> System | None:
         return None
     for system in table("bases")["system"]:
         if re.search(system["pattern"], base.partition("@")[0]):
-            return System(system["title"], system["glibc"], system.get("codename", ""))
+            return System(system["title"], system["glibc"], system.get("codename", ""), system.get("gcc", ""))
     return None

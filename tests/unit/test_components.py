@@ -5,7 +5,10 @@ import pytest
 from orchestrator import components, facts
 from orchestrator.facts.bases import system_of
 from orchestrator.recipe import Apt, Checkout, Conda, Copy, Env, Pip, Run, Script
+from orchestrator.render.commands import resolved
 from tests.support.variants import load_one, shipped
+
+TUNABLE = Env("GLIBC_TUNABLES", "glibc.rtld.execstack=2", "prepend")
 
 
 def of(stage, kind):
@@ -59,7 +62,9 @@ def test_no_component_means_only_the_users_steps(tmp_path):
 def test_the_sites_rocm_lets_variants_share_every_step():
     variants, sites = shipped("jax-rocm")
     recipes = [components.recipe(variant, sites) for variant in variants]
-    assert len({recipe.stages for recipe in recipes}) == 1
+    # A variable that follows the last command is in no step's cache key.
+    assert recipes[0].stages[0].steps == (*recipes[1].stages[0].steps, TUNABLE)
+    assert len({recipe.stages for recipe in recipes[1:]}) == 1
     assert [recipe.labels["org.orch.rocm"] for recipe in recipes] == ["6.0.0", "6.1.3", "6.2.4", "6.4.2"]
     assert components.profile(variants[1], sites).host_rocm == "6.1.3"
     assert "ROCm is not in the image" in components.notes(variants[1])[0]
@@ -101,6 +106,14 @@ def test_an_axis_left_out_gets_its_tested_partner(tmp_path, image, implied):
         ("pytorch: 2.6.0, cuda: 12.6", "torch==2.6.0+cu126", "/whl/cu126"),
         ("pytorch: 2.6.0, rocm: 6.2.4", "torch==2.6.0+rocm6.2.4", "/whl/rocm6.2.4"),
         ("pytorch: 2.8.0, rocm: 6.4.2", "torch==2.8.0+rocm6.4", "/whl/rocm6.4"),
+        ("pytorch: 2.7.1, rocm: 6.2.4", "torch==2.7.1+rocm6.2.4", "/whl/rocm6.2.4"),
+        ("pytorch: 2.5.1, rocm: 6.2.4", "torch==2.5.1+rocm6.2", "/whl/rocm6.2"),
+        ("pytorch: 1.13.1, rocm: 5.1.0", "torch==1.13.1+rocm5.1.1", "/whl/rocm5.1.1"),
+        ("tensorflow: 2.14.0, rocm: 6.4.2", "tensorflow-rocm==2.14.0.600", None),
+        ("tensorflow: 2.11.0, rocm: 5.7.1", "tensorflow-rocm==2.11.0.540", None),
+        ("tensorflow: 2.15.1, rocm: 6.1.3", "tensorflow-rocm==2.15.1", "/rocm-rel-6.1.3/"),
+        ("tensorflow: 2.15.0, rocm: 6.1.3", "tensorflow-rocm==2.15.0", "/rocm-rel-6.1/"),
+        ("tensorflow: 2.15.1, rocm: 6.4.2", "tensorflow-rocm==2.15.1", "/rocm-rel-6.3/"),
         ("tensorflow: 1.15.0, cuda: 10.0", "tensorflow-gpu==1.15.0", None),
         ("tensorflow: 2.14.0, rocm: 6.0.0", "tensorflow-rocm==2.14.0.600", None),
         ("tensorflow: 2.17.0, rocm: 6.3.0", "tensorflow-rocm==2.17.0", "/rocm-rel-6.3/"),
@@ -112,6 +125,56 @@ def test_the_wheel_follows_the_gpu_libraries(tmp_path, axes, requirement, option
     (pip,) = of(components.recipe(*load_one(tmp_path, f"matrix: {{{axes}}}")).stages[0], Pip)
     assert requirement in pip.requirements
     assert [word.endswith(option) for word in pip.options] == ([True] if option else [])
+
+
+@pytest.mark.parametrize(
+    ("image", "allowed"),
+    [
+        ("matrix: {rocm: 6.0.2}", True),
+        ("matrix: {rocm: 5.7.1}, base: 'ubuntu:24.04'", True),
+        ("matrix: {rocm: 6.1.0}", False),
+        ("matrix: {pytorch: 2.3.1, rocm: 6.0.0}", True),
+        ("matrix: {pytorch: 2.4.1, rocm: 6.1.0}", False),
+        ("matrix: {rocm: 6.0.2}, from: {rocm: amd}", False),
+        ("matrix: {rocm: 6.0.2}, from: {rocm: amd}, base: 'debian:13'", True),
+        ("matrix: {rocm: 6.0.2}, from: {rocm: amd}, base: example.org/own", True),
+    ],
+)
+def test_an_early_rocm_is_allowed_an_executable_stack(tmp_path, image, allowed):
+    assert (TUNABLE in components.recipe(*load_one(tmp_path, image)).stages[0].steps) == allowed
+
+
+def test_the_users_tunables_stay_and_take_precedence(tmp_path):
+    image = "matrix: {rocm: 6.0.0}, env: {GLIBC_TUNABLES: glibc.malloc.check=3}"
+    (stage,) = components.recipe(*load_one(tmp_path, image)).stages
+    assert resolved(of(stage, Env), {})["GLIBC_TUNABLES"] == "glibc.rtld.execstack=2:glibc.malloc.check=3"
+
+
+@pytest.mark.parametrize(
+    ("image", "packages"),
+    [
+        ("matrix: {jax: 0.7.1, rocm: 7.2.0}", {"libgfortran5", "libstdc++-14-dev"}),
+        ("matrix: {rocm: 7.2.0}, from: {rocm: amd}", {"libgfortran5", "libstdc++-13-dev"}),
+        ("matrix: {rocm: 7.2.0}, base: example.org/own", {"libgfortran5", "g++"}),
+        ("matrix: {pytorch: 2.13.0, cuda: 13.0}", {"gcc", "g++"}),
+        ("matrix: {pytorch: 2.13.0, rocm: 7.2.0}", {"gcc", "g++", "libatomic1", "libnuma-dev", "libzstd1"}),
+    ],
+)
+def test_the_system_has_what_is_loaded_or_compiled_at_run_time(tmp_path, image, packages):
+    (apt,) = of(components.recipe(*load_one(tmp_path, image)).stages[0], Apt)
+    assert packages <= set(apt.packages)
+
+
+def test_pytorch_still_builds_on_a_base_with_no_apt(tmp_path):
+    def stage(base):
+        return components.recipe(*load_one(tmp_path, f"matrix: {{pytorch: 2.13.0}}, base: '{base}'")).stages[
+            0
+        ]
+
+    assert not of(stage("rockylinux:9"), Apt | Run)
+    (step,) = of(stage("example.org/own"), Apt | Run)
+    assert step.script.startswith("if command -v apt-get")
+    assert "apt-install g++ gcc" in step.script
 
 
 def test_tf_cuda_has_what_training_needs():

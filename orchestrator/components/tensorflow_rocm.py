@@ -1,0 +1,89 @@
+"""Chooses among AMD's published wheels of TensorFlow.
+
+A wheel links ROCm's libraries by their major version. So when AMD has none for the requested ROCm, one for an
+older ROCm of the same major release is used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from orchestrator.components import rocm, rules
+from orchestrator.components.stack import Part, Stack
+from orchestrator.facts.tables import source, table
+from orchestrator.facts.versions import cut, distance, numbers, span
+from orchestrator.model import Finding
+
+_FIRST_IN_AMDS_INDEX = (6, 1)
+
+
+def install(stack: Stack) -> Part:
+    version = stack.versions["tensorflow"]
+    release = _built_for(version, stack.versions["rocm"]) or stack.versions["rocm"]
+    return Part(
+        pip=(f"tensorflow-rocm=={_wheel_version(version, release)}",),
+        pip_options=(rocm.wheel_index(stack, release),) if _is_in_amds_index(release) else (),
+    )
+
+
+def check(stack: Stack) -> Iterator[Finding]:
+    version, wanted = stack.versions["tensorflow"], stack.versions["rocm"]
+    release = _built_for(version, wanted)
+    if release == wanted:
+        return
+    missing = f"AMD has no wheel of {stack.title('tensorflow')} for {stack.title('rocm')}"
+    where = source("tensorflow", "rocm_wheels")
+    other = _nearest("tensorflow", version, _published(wanted))
+    if release:
+        message = f"{missing}, so the one for ROCm {cut(release, 2)} is installed"
+        tested = table("tensorflow")["rocm_wheel_runs_on"].get(_wheel_version(version, release))
+        if tested and wanted in span(tested):
+            yield Finding(level="info", message=f"{message}; it runs on ROCm {tested}", source=where)
+        else:
+            fix = rules.either(other, rules.choice("rocm", release))
+            yield Finding(level="warning", message=f"{message}, which is untested", fix=fix, source=where)
+        return
+    releases = _releases_with(version)
+    yield Finding(
+        level="error" if stack.row("tensorflow").listed and stack.row("rocm").listed else "warning",
+        message=f"{missing}, only for ROCm {span(', '.join(releases))}" if releases else missing,
+        fix=rules.either(_nearest("rocm", wanted, releases), other, "'from: {tensorflow: source}'"),
+        source=where,
+    )
+
+
+def _published(release: str) -> Sequence[str]:
+    """List the TensorFlow versions that have a wheel for a ROCm release."""
+    wheels: dict[str, list[str]] = table("tensorflow")["rocm_wheels"]
+    return wheels.get(release) or wheels.get(cut(release, 2), ())
+
+
+def _releases_with(version: str) -> list[str]:
+    """List the ROCm releases that have a wheel of a TensorFlow version, oldest first."""
+    return [release for release, built in table("tensorflow")["rocm_wheels"].items() if version in built]
+
+
+def _built_for(version: str, wanted: str) -> str | None:
+    """Return the ROCm release whose wheel to install, or None if no wheel can work."""
+    if version in _published(wanted):
+        return wanted
+    older = [
+        release
+        for release in _releases_with(version)
+        if cut(release, 1) == cut(wanted, 1) and numbers(release) <= numbers(wanted)
+    ]
+    # The package index is preferred, because it has more Python versions and sites mirror it.
+    return max(older, key=lambda release: (not _is_in_amds_index(release), numbers(release)), default=None)
+
+
+def _is_in_amds_index(release: str) -> bool:
+    return numbers(release) >= _FIRST_IN_AMDS_INDEX
+
+
+def _wheel_version(version: str, release: str) -> str:
+    """In the package index, a fourth number names the ROCm release: 2.14.0.600 is for 6.0."""
+    return version if _is_in_amds_index(release) else f"{version}.{cut(release, 2).replace('.', '')}0"
+
+
+def _nearest(name: str, version: str, choices: Sequence[str]) -> str:
+    return rules.choice(name, min(choices, key=lambda other: distance(version, other))) if choices else ""
