@@ -16,7 +16,7 @@ SELECT = $(foreach name,$(if $(filter command line,$(origin IMAGE)),$(IMAGE)),'$
 	$(call given,ROCM,--set rocm=) $(call given,CUDA,--set cuda=) $(call given,PYTHON,--set python=) \
 	$(call given,SITE,--site )
 
-.PHONY: build list check render test test-stacks lint bench
+.PHONY: build list check render test test-stacks test-rocm lint bench
 
 build: $(VENV)/.orch
 	$(ORCH) build $(strip $(SELECT) $(call given,ENGINE,--engine ) $(ARGS))
@@ -29,6 +29,9 @@ test: $(VENV)/.test
 
 test-stacks: $(VENV)/.test
 	$(VENV)/bin/pytest -m stacks $(ARGS)
+
+test-rocm: $(VENV)/.test
+	$(VENV)/bin/pytest -m rocm tests/rocm $(ARGS)
 
 lint: $(VENV)/.lint
 	$(VENV)/bin/ruff check

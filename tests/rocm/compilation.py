@@ -8,15 +8,15 @@ from orchestrator import files
 from tests.rocm.programs import call
 
 SOURCES = Path(__file__).with_name("emulator")
-_WARNINGS = "-Wall"
 _COMPILERS = {
-    ".c": f"gcc -O2 -fPIC {_WARNINGS} -D_GNU_SOURCE -include linux/types.h",
+    ".c": "gcc -O2 -fPIC -Wall -Werror -D_GNU_SOURCE -include linux/types.h",
     # The GPU rounds after every instruction, so the compiler may not fuse a multiplication with an addition.
-    ".cpp": f"""g++ -std=gnu++20 -O2 -fPIC {_WARNINGS} -march=x86-64-v3
-        -ffp-contract=off -fno-math-errno -fno-strict-aliasing -fwrapv""",
+    ".cpp": """g++ -std=gnu++20 -O2 -fPIC -Wall -Werror -march=x86-64-v3 -fvisibility=hidden
+        -fvect-cost-model=dynamic -ffp-contract=off -fno-math-errno -fno-trapping-math
+        -fno-strict-aliasing -fwrapv""",
 }
-# The library is preloaded into every program, so it must neither need nor replace the image's libstdc++.
-_LINKER = "g++ -shared -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL -Wl,-Bsymbolic -pthread"
+# The library is preloaded into every program, so it must not need the image's libstdc++.
+_LINKER = "g++ -shared -static-libstdc++ -static-libgcc -Wl,-Bsymbolic -pthread"
 
 
 def cached(host):
@@ -28,13 +28,15 @@ def cached(host):
         for source in sorted(SOURCES.rglob("*"))
         if source.suffix in _COMPILERS
     }
-    library = cache / f"libemulator-{_hash(_LINKER, [path.name for path in objects.values()])}.so"
+    exports = SOURCES / "exports.map"
+    key = _hash(_LINKER, exports.read_text(), [path.name for path in objects.values()])
+    library = cache / f"libemulator-{key}.so"
     with files.locked(cache.with_suffix(".lock")):
         if not library.exists():
             with ThreadPoolExecutor(host.cpus) as pool:
                 list(pool.map(_compile, objects, objects.values()))
             with files.replacing(library) as partial:
-                call(*_LINKER.split(), *objects.values(), "-ldl", "-o", partial)
+                call(*_LINKER.split(), f"-Wl,--version-script={exports}", *objects.values(), "-o", partial)
     return library
 
 

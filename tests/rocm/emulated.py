@@ -24,7 +24,6 @@ def run(apptainer, rocm, image, argv, *, host, env=None, binds=(), timeout=1800)
     variables = {
         "LD_PRELOAD": _LIBRARY,
         "EMULATOR_SYSFS": f"{_SCRATCH}/sysfs",
-        "FAKEKFD_SYS": f"{_SCRATCH}/sysfs",
         "XLA_FLAGS": LEAST_AUTOTUNING if miopen_6 else NO_AUTOTUNING,
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",

@@ -1,0 +1,38 @@
+"""The shipped AMD images, built once for all the tests here."""
+
+import functools
+import shutil
+
+import pytest
+
+from tests.support.programs import need
+from tests.support.variants import SHIPPED
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _host_tools():
+    for program in ("apt-get", "dpkg-deb", "gcc", "g++"):
+        need(program)
+
+
+@pytest.fixture(scope="session")
+def project(tmp_path_factory):
+    """A copy of the matrix and its locks. The images are large, so they are removed afterwards."""
+    root = tmp_path_factory.mktemp("shipped")
+    shutil.copy(SHIPPED, root)
+    shutil.copytree(SHIPPED.parent / "containers", root / "containers")
+    yield root
+    shutil.rmtree(root)
+
+
+@pytest.fixture(scope="session")
+def built(orch, project):
+    """A function that builds an image for one ROCm release, and returns its SIF."""
+
+    @functools.cache
+    def build(image, release):
+        done = orch("build", image, "--set", f"rocm={release}", "--no-test", "--json", cwd=project)
+        (result,) = done.results
+        return project / result["artifact"]
+
+    return build
