@@ -8,6 +8,7 @@ typedef long i64;
 typedef _Float16 f16;
 typedef float f32;
 typedef double f64;
+typedef u32 u32x16 __attribute__((ext_vector_type(16)));
 typedef f16 f16x2 __attribute__((ext_vector_type(2)));
 typedef f32 f32x2 __attribute__((ext_vector_type(2)));
 

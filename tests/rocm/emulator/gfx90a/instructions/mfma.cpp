@@ -4,10 +4,20 @@
 
 namespace {
 
+// The high half of an f32.
+struct bf16 {
+  u16 bits;
+  operator f32() const { return from_bits<f32>(u32(bits) << 16); }
+};
+
+i32 fused(i32 a, i32 b, i32 c) { return a * b + c; }
+using ::fused;
+
 // Unpacks a source, each lane of which holds `per_lane` consecutive values along the inner dimension.
 template <class In, class Out, int per_lane>
 void unpack(const Wave &wave, const Operand &operand, Lanes<Out> (&values)[per_lane]) {
-  Source<std::conditional_t<per_lane == 1, In, u64>> source(wave, operand);
+  Source<std::conditional_t<per_lane == 1, In, std::conditional_t<sizeof(In) == 1, u32, u64>>> source(
+      wave, operand);
   for (int i = 0; i < per_lane; i++) {
     for (int lane = 0; lane < LANES; lane++) {
       values[i][lane] = from_bits<In>(to_bits(source[lane]) >> 8 * sizeof(In) * i);
@@ -19,7 +29,7 @@ void unpack(const Wave &wave, const Operand &operand, Lanes<Out> (&values)[per_l
 // holds one step of the inner dimension of a block of A or B, or one row of a block of C or D.
 template <class In, class Out, int size, int depth>
 void multiply(Wave &wave, const Instruction &in) {
-  constexpr int PER_LANE = sizeof(In) == 2 ? 4 : 1, GROUPS = LANES / size, BLOCKS = GROUPS * PER_LANE / depth;
+  constexpr int PER_LANE = sizeof(In) < 4 ? 4 : 1, GROUPS = LANES / size, BLOCKS = GROUPS * PER_LANE / depth;
   constexpr int WIDTH = sizeof(Out) / 4;   // registers for one value
   constexpr int RUN = WIDTH == 1 ? 4 : 1;  // consecutive rows that lie in consecutive values of one group
   constexpr int VALUES = BLOCKS * size / GROUPS, RUNS_PER_BLOCK = size / RUN;
@@ -70,5 +80,9 @@ void define_mfma() {
   define("v_mfma_f32_16x16x16f16", multiply<f16, f32, 16, 16>);
   define("v_mfma_f32_32x32x4f16", multiply<f16, f32, 32, 4>);
   define("v_mfma_f32_32x32x8f16", multiply<f16, f32, 32, 8>);
+  define("v_mfma_f32_16x16x16bf16_1k", multiply<bf16, f32, 16, 16>);
+  define("v_mfma_f32_32x32x8bf16_1k", multiply<bf16, f32, 32, 8>);
+  define("v_mfma_i32_16x16x16i8", multiply<i8, i32, 16, 16>);
+  define("v_mfma_i32_32x32x8i8", multiply<i8, i32, 32, 8>);
   define("v_mfma_f64_16x16x4f64", multiply<f64, f64, 16, 4>);
 }

@@ -9,7 +9,7 @@ namespace {
 struct Buffer {
   Lanes<u32> indexes, offsets;
   u8 *base;
-  u32 scalar_offset, stride, records;
+  u32 fixed_offset, scalar_offset, stride, records;
   bool is_private, is_structured;
   int data, result;
 
@@ -17,6 +17,7 @@ struct Buffer {
     const Operand *operands = in.operands + in.operand_count - 3;  // A load into the LDS names no result.
     const u32 *descriptor = wave.sgpr + operands[1].index;
     data = result = in.operands[0].index;
+    fixed_offset = in.offset;
     scalar_offset = read_scalar<u32>(wave, operands[2]);
     base = reinterpret_cast<u8 *>(join(descriptor[0], descriptor[1] & 0xffff) + scalar_offset);
     stride = bit_field(descriptor[1], 16, 14);
@@ -25,15 +26,15 @@ struct Buffer {
     is_structured = in.idxen && stride;
     const Lanes<u32> *vector = wave.vgpr + operands[0].index;
     if (is_structured) indexes = vector[0];
-    for (int lane = 0; lane < LANES; lane++)
-      offsets[lane] = (in.offen ? vector[in.idxen][lane] : 0) + in.offset;
+    offsets = in.offen ? vector[in.idxen] : Lanes<u32>{};
   }
 
   u8 *at(int lane, u32 more) const {
-    u32 offset = offsets[lane] + more;
+    // The sum must not wrap around: kernels switch a lane off by giving it the offset -1.
+    u64 offset = u64(offsets[lane]) + fixed_offset + more;
     if (is_private) return base + interleave(offset, lane);
     if (is_structured) return indexes[lane] < records ? base + u64(indexes[lane]) * stride + offset : nullptr;
-    return u64(offset) + scalar_offset < records ? base + offset : nullptr;
+    return offset + scalar_offset < records ? base + offset : nullptr;
   }
 };
 
