@@ -30,6 +30,7 @@ def job_script(
     site, several = allocation.site, allocation.nodes > 1
     finding, runtime = parts.runtime(site)
     lending, flags, inside = _host_libraries(site, profile) if several else ([], [], [])
+    tunables, with_tunables = parts.host_tunables(profile)
     launch = [
         runtime,
         "exec",
@@ -40,6 +41,7 @@ def job_script(
         *flags,
         '"$image"',
         *inside,
+        *with_tunables,
     ]
     return parts.script(
         *opening(site, (*_LOGS, *allocation.sbatch), fit.modules(site, profile, several_nodes=several)),
@@ -48,6 +50,7 @@ def job_script(
         finding,
         parts.binds(profile, (*site.binds, *(site.several_nodes.binds if several else ()))),
         lending,
+        tunables,
         _caches(),
         _broadcast(site) if allocation.local_disk else [],
         _srun(allocation, launch, command),

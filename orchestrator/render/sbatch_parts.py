@@ -7,7 +7,8 @@ import shlex
 from collections.abc import Iterable, Mapping
 
 from orchestrator.artifact import Profile
-from orchestrator.facts.versions import cut
+from orchestrator.facts.tables import table
+from orchestrator.facts.versions import cut, span
 from orchestrator.recipe import ROCM_ROOT
 from orchestrator.sites import Site
 
@@ -79,6 +80,19 @@ def binds(profile: Profile, paths: Iterable[str]) -> list[str]:
         f'binds="$rocm:{ROCM_ROOT}"',
         *collect("binds", paths),
     ]
+
+
+def host_tunables(profile: Profile) -> tuple[list[str], list[str]]:
+    """Return the lines and the command prefix that add the caller's GLIBC_TUNABLES to the image's.
+
+    Apptainer drops a variable of the host that the image also sets, as images for an early ROCm do.
+    """
+    rocm = profile.versions.get("rocm")
+    if rocm is None or rocm not in span(table("rocm")["executable_stack"]):
+        return [], []
+    join = 'export GLIBC_TUNABLES="$GLIBC_TUNABLES${1:+:$1}"; shift; exec "$@"'
+    lines = ["# shellcheck disable=SC2016 # expanded inside the image", f"tunables={shlex.quote(join)}"]
+    return lines, ['/bin/sh -c "$tunables" sh "$GLIBC_TUNABLES"']
 
 
 BIND_FLAG = '${binds:+--bind "$binds"}'

@@ -38,6 +38,8 @@ def _launcher(site: Site, profile: Profile, image: str) -> str:
     )
     in_job = [*defaults, parts.CACHE, parts.MAKE_CACHE, *parts.CACHE_VARIABLES]
     nvidia = fit.vendor(site, profile) == "nvidia"
+    tunables, with_tunables = parts.host_tunables(profile)
+    command = " ".join([*with_tunables, '"$@"'])
     return parts.script(
         ["#!/bin/sh", "# Runs a command inside the image. Written by orch.", "set -e", parts.FAIL],
         ['[ $# -gt 0 ] || fail "give the command to run"', LITERAL, f"image={shlex.quote(image)}"],
@@ -46,5 +48,6 @@ def _launcher(site: Site, profile: Profile, image: str) -> str:
         ['if [ -n "$SLURM_JOB_ID" ]; then', *(f"    {line}" for line in in_job), "fi"],
         # On a login node --nv would only print warnings.
         ["nv=", "if [ -e /dev/nvidiactl ]; then nv=--nv; fi"] if nvidia else [],
-        [f'exec {runtime} exec {"$nv " if nvidia else ""}{parts.BIND_FLAG} "$image" "$@"'],
+        tunables,
+        [f'exec {runtime} exec {"$nv " if nvidia else ""}{parts.BIND_FLAG} "$image" {command}'],
     )
