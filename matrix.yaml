@@ -43,6 +43,7 @@ images:
     matrix: {mpich: 4.1.2}
     default: false
 
+  # The builder is Debian 11, whose own CUDA toolkit is 11.2.2.
   tf-cuda-source:
     extends: tf-cuda
     from: {cuda: conda, tensorflow: source}
@@ -51,9 +52,10 @@ images:
   tf-rocm:
     matrix:
       tensorflow: 2.15.0
-      rocm: 6.1.3
+      rocm: [6.1.3, 6.3.1] # Frontier's driver supports only the second
       python: 3.11
     from: {rocm: host, tensorflow: source}
+    source: {base: "ubuntu:22.04"} # the same compiler for both
     sites: [frontier]
     default: false
 
@@ -67,7 +69,7 @@ images:
     sites: [frontier]
     default: false
 
-  # The recipe of January 2019, on Ubuntu 18.04 with gcc 7 and JDK 8.
+  # The recipe of January 2019, on Ubuntu 18.04 with gcc 7 and JDK 8. orch has never built it.
   tf-rocm-legacy:
     matrix:
       tensorflow: 1.12.0
@@ -108,7 +110,7 @@ images:
     gpus: [A100, H100]
     default: false
 
-  # The newest release for a ROCm that Frontier's driver supports. Its wheels hold their own ROCm.
+  # The newest release for a ROCm that Frontier has as a module. Its wheels hold their own ROCm.
   pytorch-rocm:
     matrix:
       pytorch: 2.13.0

@@ -23,7 +23,7 @@ class Variant:
     root: Path  # the folder of the matrix file
     default: bool = True
     origins: Mapping[str, str] = field(default_factory=dict)  # the `from` key
-    source: Mapping[str, str] = field(default_factory=dict)  # `repository` and `ref` of a source build
+    source: Mapping[str, str] = field(default_factory=dict)  # a source build's `repository`, `ref`, `base`
     sites: tuple[str, ...] = ()
     gpus: tuple[str, ...] = ()  # architectures (sm_70, gfx90a): the `gpus` key, or else those of the sites
     base: str | None = None

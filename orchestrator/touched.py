@@ -23,7 +23,7 @@ def touched_since(revision: str, variants: Sequence[Variant]) -> list[Variant]:
 
     def sources(variant: Variant) -> list[Path]:
         own = [step.source for step in variant.copy]
-        own += [variant.base] if variant.base and is_local(variant.base) else []
+        own += [base for base in (variant.base, variant.source.get("base")) if base and is_local(base)]
         return [
             folder.scripts_folder(root),
             folder.variant_folder(root, variant.id),

@@ -4,7 +4,7 @@
 #   docker build --file containers/tf-cuda-source-cuda11.2-python3.9-tensorflow2.11.0/Dockerfile --tag tf-cuda-source-cuda11.2-python3.9-tensorflow2.11.0 .
 
 ARG BASE=debian:13-slim
-ARG BUILDER_BASE=nvidia/cuda:11.2.2-cudnn8-devel-ubuntu20.04
+ARG BUILDER_BASE=debian:11-slim
 
 FROM ${BASE} AS installers
 SHELL ["/bin/sh", "-ec"]
@@ -22,8 +22,6 @@ COPY --from=installers /installers /.orch
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"
 ENV PYTHONNOUSERSITE="1"
 
-RUN rm -f /etc/apt/sources.list.d/cuda*.list /etc/apt/sources.list.d/nvidia-ml.list
-
 RUN /.orch/apt-install build-essential ca-certificates git patchelf rsync unzip xxd zip
 
 COPY containers/tf-cuda-source-cuda11.2-python3.9-tensorflow2.11.0/builder-conda.txt /.orch/
@@ -31,6 +29,8 @@ RUN /.orch/conda-install /.orch/builder-conda.txt
 
 COPY containers/tf-cuda-source-cuda11.2-python3.9-tensorflow2.11.0/builder-stack.txt /.orch/
 RUN /.orch/pip-install --no-deps -r /.orch/builder-stack.txt
+
+RUN /.orch/cuda-debian-install 11.2
 
 ENV CUDA_HOME="/usr/local/cuda"
 ENV CUDA_PATH="/usr/local/cuda"
@@ -91,7 +91,7 @@ LABEL org.orch.id="tf-cuda-source-cuda11.2-python3.9-tensorflow2.11.0"
 LABEL org.orch.python="3.9"
 LABEL org.orch.cuda="11.2"
 LABEL org.orch.cudnn="8.1"
-LABEL org.orch.tensorflow="2.11.0"
+LABEL org.orch.tensorflow="2.11"
 LABEL org.orch.cuda-from="conda"
 LABEL org.orch.tensorflow-from="source"
 LABEL org.orch.gpus="sm_37,sm_70"

@@ -26,13 +26,15 @@ RUN /.orch/rocm-archive-install https://repo.radeon.com/rocm/archive/apt_2.0.0.t
     rocm-dev rocm-libs miopen-hip miopengemm cxlactivitylogger
 
 RUN /.orch/apt-install build-essential ca-certificates g++-7 gcc-7 git openjdk-8-jdk-headless \
-    patchelf rsync unzip xxd zip
+    patchelf python rsync unzip xxd zip
 
 COPY containers/tf-rocm-legacy-python3.6-rocm2.0.0-tensorflow1.12.0-bazel_0.19.2/builder-conda.txt /.orch/
 RUN /.orch/conda-install /.orch/builder-conda.txt
 
 COPY containers/tf-rocm-legacy-python3.6-rocm2.0.0-tensorflow1.12.0-bazel_0.19.2/builder-stack.txt /.orch/
 RUN /.orch/pip-install --no-deps -r /.orch/builder-stack.txt
+
+RUN /.orch/hcc-prepare gfx900
 
 ENV ROCM_PATH="/opt/rocm"
 ENV HCC_HOME="/opt/rocm/hcc"
@@ -44,6 +46,9 @@ RUN /.orch/bazel-install https://github.com/bazelbuild/bazel/releases/download 0
 
 RUN /.orch/git-checkout https://github.com/ROCm/tensorflow-upstream r1.12-rocm /src/tensorflow
 
+RUN /.orch/bazel-checksums /src/tensorflow \
+    e15ffd84606323cbad5515bf9ecdf8061cc3bf80fb883b9e6aa162e485aa9761=86b85fbf1b251d7a658de86ce5a0c8f34151027cc60b01e1b76f167379acf181
+
 ENV PYTHON_BIN_PATH="/opt/env/bin/python"
 ENV USE_DEFAULT_PYTHON_LIB_PATH="1"
 ENV CC_OPT_FLAGS="-mavx -Wno-sign-compare"
@@ -52,7 +57,7 @@ ENV TF_NEED_ROCM="1"
 ENV TF_NEED_CLANG="0"
 ENV TF_DOWNLOAD_CLANG="0"
 ENV TF_SET_ANDROID_WORKSPACE="0"
-ENV TF_ENABLE_XLA="0"
+ENV TF_ENABLE_XLA="1"
 ENV TF_NEED_AWS="0"
 ENV TF_NEED_GCP="0"
 ENV TF_NEED_GDR="0"
@@ -67,6 +72,7 @@ ENV TF_NEED_VERBS="0"
 ENV TF_PYTHON_VERSION="3.6"
 ENV ROCM_TOOLKIT_PATH="/opt/rocm"
 ENV TF_ROCM_AMDGPU_TARGETS="gfx900"
+ENV HCC_AMDGPU_TARGET="gfx900"
 
 RUN /.orch/tensorflow-build /src/tensorflow /opt/wheels build_pip_package --config=opt \
     --config=rocm --local_resources=@MEGABYTES@,@CPUS@,1.0
@@ -105,7 +111,7 @@ RUN rm -rf /.orch
 LABEL org.orch.id="tf-rocm-legacy-python3.6-rocm2.0.0-tensorflow1.12.0-bazel_0.19.2"
 LABEL org.orch.python="3.6"
 LABEL org.orch.rocm="2.0.0"
-LABEL org.orch.tensorflow="1.12.0"
+LABEL org.orch.tensorflow="1.12"
 LABEL org.orch.rocm-from="amd"
 LABEL org.orch.tensorflow-from="source"
 LABEL org.orch.gpus="gfx900"

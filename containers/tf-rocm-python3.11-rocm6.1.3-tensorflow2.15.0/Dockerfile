@@ -55,6 +55,7 @@ ENV TF_SET_ANDROID_WORKSPACE="0"
 ENV TF_PYTHON_VERSION="3.11"
 ENV ROCM_TOOLKIT_PATH="/opt/rocm"
 ENV TF_ROCM_AMDGPU_TARGETS="gfx90a"
+ENV HCC_AMDGPU_TARGET="gfx90a"
 
 RUN /.orch/tensorflow-build /src/tensorflow /opt/wheels build_pip_package --config=opt \
     --config=rocm --local_ram_resources=@MEGABYTES@ --local_cpu_resources=@CPUS@
@@ -94,7 +95,7 @@ RUN rm -rf /.orch
 LABEL org.orch.id="tf-rocm-python3.11-rocm6.1.3-tensorflow2.15.0"
 LABEL org.orch.python="3.11"
 LABEL org.orch.rocm="6.1.3"
-LABEL org.orch.tensorflow="2.15.0"
+LABEL org.orch.tensorflow="2.15"
 LABEL org.orch.rocm-from="host"
 LABEL org.orch.tensorflow-from="source"
 LABEL org.orch.gpus="gfx90a"

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from orchestrator.artifact import Profile
 from orchestrator.components import assemble, extras, fit, rocm
 from orchestrator.components.resolve import base_of, component, parts_of, resolve
+from orchestrator.components.stack import Stack
 from orchestrator.facts.versions import cut
 from orchestrator.model import Finding, Variant
 from orchestrator.recipe import Recipe
@@ -21,7 +22,7 @@ def recipe(variant: Variant, sites: Mapping[str, Site]) -> Recipe:
     image = assemble.stage("image", base_of(stack, parts), list(parts.values()), variant)
     own = {
         "id": variant.id,
-        **stack.versions,
+        **_installed_versions(stack),
         **{f"{name}-from": origin for name, origin in stack.origins.items()},
         "gpus": ",".join(stack.gpus(stack.vendor)) if stack.vendor else "",
     }
@@ -35,17 +36,21 @@ def recipe(variant: Variant, sites: Mapping[str, Site]) -> Recipe:
 def profile(variant: Variant, sites: Mapping[str, Site]) -> Profile:
     stack = resolve(variant, sites)
     return Profile(
-        # A branch's patch number moves on.
-        versions={
-            name: cut(version, 2) if stack.origins.get(name) == "source" else version
-            for name, version in stack.versions.items()
-        },
+        versions=_installed_versions(stack),
         vendor=stack.vendor,
         gpus=stack.gpus(stack.vendor),
         host_rocm=stack.versions["rocm"] if rocm.is_bound(stack) else None,
         sites=variant.sites,
         tests=variant.tests,
     )
+
+
+def _installed_versions(stack: Stack) -> dict[str, str]:
+    """Return what is known of each version. A source build follows a branch, whose patch number changes."""
+    return {
+        name: cut(version, 2) if stack.origins.get(name) == "source" else version
+        for name, version in stack.versions.items()
+    }
 
 
 def notes(variant: Variant) -> tuple[str, ...]:

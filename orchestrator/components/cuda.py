@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from orchestrator import facts
 from orchestrator.components import rules
 from orchestrator.components.stack import Component, Implied, Part, Stack
+from orchestrator.facts.bases import system_of
 from orchestrator.facts.tables import Row, row, source, table
 from orchestrator.facts.versions import compare, cut, numbers, span
 from orchestrator.model import Finding
@@ -33,9 +34,50 @@ def nvidia_image(stack: Stack) -> Part:
     return Part(
         base=stack.row("cuda").text("image") or None,
         # Nothing is installed from NVIDIA's apt repository, and its rotated key would fail every update.
-        system=(Run("rm -f /etc/apt/sources.list.d/cuda*.list /etc/apt/sources.list.d/nvidia-ml.list"),),
+        system=(
+            Run("rm -f /etc/apt/sources.list.d/cuda*.list /etc/apt/sources.list.d/nvidia-ml.list"),
+            # The entry point of another base may do more than print the banner.
+            *(() if stack.variant.base else (Script("cuda-quiet-entrypoint"),)),
+        ),
         finish=_HOME,
     )
+
+
+def sdk(stack: Stack) -> Part:
+    """Return the toolkit and cuDNN for a stage that compiles against them.
+
+    They come from Debian and conda-forge where Debian has that toolkit, because NVIDIA deletes old images.
+    Any other base is expected to hold them.
+    """
+    if not sdk_is_debians(stack):
+        return nvidia_image(stack)
+    cudnn = (f"cudatoolkit={stack.versions['cuda']}", f"cudnn={stack.versions.get('cudnn', '*')}")
+    return Part(
+        base=stack.row("cuda").text("debian"),
+        conda=cudnn,
+        finish=(Script("cuda-debian-install", (cut(stack.versions["cuda"], 2),)), *_HOME),
+    )
+
+
+def sdk_is_debians(stack: Stack) -> bool:
+    debian = stack.row("cuda").text("debian")
+    if not debian:
+        return False
+    if stack.variant.base:
+        return system_of(stack.variant.base) == system_of(debian)
+    return stack.origins["cuda"] != "nvidia"
+
+
+def check_image(stack: Stack, fix: str) -> Iterator[Finding]:
+    """Warn if a stage that starts from NVIDIA's image depends on a tag whose support has ended."""
+    image = stack.row("cuda").text("image")
+    if image and not stack.variant.base and stack.versions["cuda"] in span(table("cuda")["expired_images"]):
+        yield Finding(
+            level="warning",
+            message=f"NVIDIA no longer supports the image {image}, and may delete it",
+            fix=fix,
+            source=source("cuda", "expired_images"),
+        )
 
 
 def _imply(stack: Stack) -> Implied:
@@ -68,6 +110,8 @@ def _install(stack: Stack) -> Part:
 def _check(stack: Stack) -> Iterator[Finding]:
     yield from rules.listed(stack, "cuda")
     yield from _check_origin(stack)
+    if stack.origins["cuda"] == "nvidia":
+        yield from check_image(stack, "keep a copy and name it in 'base', or use 'from: {cuda: conda}'")
     for gpu in stack.gpus("nvidia"):
         yield from _check_gpu(stack, gpu)
     for site in _with_driver(stack):

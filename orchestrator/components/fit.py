@@ -71,8 +71,9 @@ def _check_base(stack: Stack, parts: Mapping[str, Part], system: System) -> Iter
             fix=_NEWER_BASE,
             source="the platform tags of the published packages",
         )
+    builds_on_it = "base" not in stack.variant.source and any(part.builder for part in parts.values())
     if not system.codename and (
-        stack.variant.apt or any(part.apt or part.builder for part in parts.values())
+        stack.variant.apt or builds_on_it or any(part.apt for part in parts.values())
     ):
         yield Finding(
             level="error",

@@ -8,7 +8,7 @@ from orchestrator import facts
 from orchestrator.components import cuda, partners, rocm, rules
 from orchestrator.components.stack import Component, Part, Stack
 from orchestrator.facts.tables import source, table
-from orchestrator.facts.versions import cut
+from orchestrator.facts.versions import cut, span
 from orchestrator.model import Finding
 from orchestrator.recipe import Env
 
@@ -45,6 +45,19 @@ def _check(stack: Stack) -> Iterator[Finding]:
     for gpu in stack.gpus("amd") if "rocm" in stack and covered else ():
         if gpu not in covered:
             yield _no_code(stack, gpu)
+    if "cuda" in stack and stack.origins["cuda"] != "pip":
+        yield from _check_ptxas(stack)
+
+
+def _check_ptxas(stack: Stack) -> Iterator[Finding]:
+    """Warn about the toolkit's own ptxas, which is replaced only when CUDA comes from wheels."""
+    if stack.versions["cuda"] in span(table("jax")["faulty_ptxas"]):
+        yield Finding(
+            level="warning",
+            message=f"the ptxas of {stack.title('cuda')} can compile JAX's kernels to give wrong results",
+            fix="use 'from: {cuda: pip}', which installs a later ptxas, or cuda 12.6",
+            source=source("jax", "ptxas"),
+        )
 
 
 def _no_code(stack: Stack, gpu: str) -> Finding:

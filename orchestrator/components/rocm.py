@@ -10,7 +10,7 @@ from orchestrator.components import rules
 from orchestrator.components.stack import Component, Part, Stack
 from orchestrator.facts.bases import System, system_of
 from orchestrator.facts.tables import source, table
-from orchestrator.facts.versions import compare, cut, distance, numbers, span
+from orchestrator.facts.versions import Span, compare, cut, distance, numbers, span
 from orchestrator.model import Finding
 from orchestrator.recipe import DEFAULT_BASE, PREFIX, ROCM_ROOT, Env, Run, Script, Step
 from orchestrator.sites import Site
@@ -47,7 +47,11 @@ def wheel_index(stack: Stack, release: str | None = None) -> str:
 
 def sdk(stack: Stack) -> Part:
     """All of ROCm, for a stage that compiles against it."""
-    return _from_amd(stack, stack.row("rocm").texts("sdk"), keep=())
+    row = stack.row("rocm")
+    part = _from_amd(stack, row.texts("sdk"), keep=())
+    if not row.flag("archive"):
+        return part
+    return replace(part, finish=(Script("hcc-prepare", stack.gpus("amd")), *part.finish))
 
 
 def _repository(stack: Stack) -> str:
@@ -188,14 +192,32 @@ def _check_site(stack: Stack, site: Site) -> Iterator[Finding]:
         )
     served = table("rocm")["driver"].get(cut(site.driver, 2))
     if served and version not in (window := span(served)):
-        inside = [module for module in site.rocm if module in window] or window.ends
-        nearest = rules.choice("rocm", min(inside, key=lambda module: distance(version, module)))
         yield Finding(
             level="warning",
             message=f"{site.name}'s driver (amdgpu {site.driver}) supports ROCm {window}, not {version}",
-            fix=f"if the GPU checks fail there, use {nearest}",
+            fix=f"if the GPU checks fail there, use {_supported_choice(stack, site, window)}",
             source=source("rocm", "driver"),
         )
+
+
+def _supported_choice(stack: Stack, site: Site, window: Span) -> str:
+    """Name the release that the site's driver supports and that suits the frameworks best."""
+    version = stack.versions["rocm"]
+    frameworks = [name for name in stack.versions if stack.row(name).flag("rocm")]
+    rows = [stack.row(name) for name in frameworks]
+
+    def allowed(release: str, key: str) -> bool:
+        return all(release in (row.span(key) or ()) for row in rows)
+
+    def rank(release: str) -> tuple[bool, bool, int]:
+        preferred = release in stack.gather("rocm_default")
+        return not allowed(release, "rocm"), not preferred, distance(version, release)
+
+    releases = [module for module in site.rocm if module in window] or window.ends
+    if working := [release for release in releases if allowed(release, "rocm_works")]:
+        return rules.choice("rocm", min(working, key=rank))
+    titles = " and ".join(facts.axes()[name].title for name in frameworks)
+    return f"a release of {titles} for ROCm {window}"
 
 
 COMPONENT = Component(install=_install, check=_check)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from orchestrator import facts
 from orchestrator.components import assemble, cuda, python, rocm, rules
 from orchestrator.components.stack import Part, Stack
+from orchestrator.facts.bases import system_of
 from orchestrator.facts.tables import Row, row, rows, source, table
 from orchestrator.facts.versions import compare, cut, numbers
 from orchestrator.model import Finding
@@ -25,8 +26,11 @@ def install(stack: Stack) -> Part:
         # A package of the user's may ask for the published TensorFlow. The wheel comes last, and replaces it.
         bounds=(f"tensorflow=={series}.*",),
         last=(Copy(_WHEELS, _WHEELS, stage="builder"), Script("wheel-install", (_WHEELS, *bounds))),
-        builder=_builder(stack),
-        notes=("TensorFlow is compiled from source, which takes hours; its wheel is saved beside the image",),
+        builder=_builder(_for_builder(stack)),
+        notes=(
+            "TensorFlow is compiled from source, which takes hours; its wheel is saved beside the image",
+            f"the source is {_checkout(stack).ref}, which may hold another patch release of {series}",
+        ),
     )
 
 
@@ -46,11 +50,16 @@ def _needs_toolkit(stack: Stack) -> bool:
     return "cuda" in stack and not _branch(stack).flag("hermetic")
 
 
+def _for_builder(stack: Stack) -> Stack:
+    """Return the stack as the builder stage sees it: `source: {base: ...}` replaces the image's base."""
+    variant = stack.variant
+    return replace(stack, variant=replace(variant, base=variant.source.get("base") or variant.base))
+
+
 def _builder(stack: Stack) -> Stage:
     branch, bazel = _branch(stack), _bazel(stack)
-    toolkit = (
-        rocm.sdk(stack) if "rocm" in stack else cuda.nvidia_image(stack) if _needs_toolkit(stack) else Part()
-    )
+    toolkit = rocm.sdk(stack) if "rocm" in stack else cuda.sdk(stack) if _needs_toolkit(stack) else Part()
+    checksums = tuple(f"{old}={new}" for old, new in branch.values["checksums"].items())
     from_conda = bazel in table("bazel")["conda"]
     releases = stack.setting("BAZELISK_BASE_URL", table("bazel")["downloads"]).rstrip("/")
     tools = Part(
@@ -61,6 +70,7 @@ def _builder(stack: Stack) -> Stage:
         finish=(
             *([] if from_conda else [Script("bazel-install", (releases, bazel))]),
             _checkout(stack),
+            *([Script("bazel-checksums", (_SOURCE, *checksums))] if checksums else []),
             *(Env(name, stack.setting(name, value)) for name, value in _answers(stack).items()),
             Script("tensorflow-build", (_SOURCE, _WHEELS, branch.text("target"), *_flags(stack))),
         ),
@@ -104,6 +114,8 @@ def _answers(stack: Stack) -> dict[str, str]:
     if "rocm" in stack:
         answers["ROCM_TOOLKIT_PATH"] = ROCM_ROOT
         answers["TF_ROCM_AMDGPU_TARGETS"] = ",".join(stack.gpus("amd"))
+        # Some branches' compiler wrappers drop those targets, and hipcc then silently compiles for gfx906.
+        answers["HCC_AMDGPU_TARGET"] = stack.setting("TF_ROCM_AMDGPU_TARGETS", ",".join(stack.gpus("amd")))
     return answers | (_cuda_answers(stack) if "cuda" in stack else {})
 
 
@@ -160,16 +172,33 @@ def check(stack: Stack) -> Iterator[Finding]:
             fix="name the GPUs under 'gpus', or a cluster under 'sites'",
             source=source(_TABLE, "release"),
         )
-    if _needs_toolkit(stack) and not stack.variant.base:
-        inside, wanted = stack.row("cuda").text("image_cudnn"), stack.versions.get("cudnn", "")
-        if numbers(inside)[:1] != numbers(wanted)[:1]:
-            yield Finding(
-                level="error",
-                message=f"NVIDIA has no image of {stack.title('cuda')} with cuDNN {cut(wanted, 1)} "
-                f"to compile {title} in",
-                fix="give a 'base' that holds that toolkit, with nvcc and cuDNN's headers",
-                source=source("cuda", "origins"),
-            )
+    if caveat := _branch(stack).text("caveat"):
+        yield Finding(level="info", message=caveat, source=source(_TABLE, "release"))
+    yield from _check_builder(_for_builder(stack))
+
+
+def _check_builder(stack: Stack) -> Iterator[Finding]:
+    system = system_of(stack.variant.source.get("base", ""))
+    if system and not system.codename:
+        yield Finding(
+            level="error",
+            message=f"the builder stage needs apt packages, and {system.title} has no apt",
+            fix="use a Debian or Ubuntu base under 'source'",
+            source="orch installs system packages with apt",
+        )
+    if not _needs_toolkit(stack) or stack.variant.base or cuda.sdk_is_debians(stack):
+        return
+    inside, wanted = stack.row("cuda").text("image_cudnn"), stack.versions.get("cudnn", "")
+    if numbers(inside)[:1] != numbers(wanted)[:1]:
+        yield Finding(
+            level="error",
+            message=f"NVIDIA has no image of {stack.title('cuda')} with cuDNN {cut(wanted, 1)} "
+            f"to compile {stack.title('tensorflow')} in",
+            fix="name a base with that toolkit's nvcc and cuDNN's headers in 'source: {base: ...}'",
+            source=source("cuda", "origins"),
+        )
+    elif stack.origins["cuda"] != "nvidia":  # CUDA's own check covers that origin
+        yield from cuda.check_image(stack, "keep a copy, and name it in 'source: {base: ...}'")
 
 
 def _is_known(version: str) -> bool:
@@ -183,7 +212,7 @@ def _check_bazel(stack: Stack) -> Iterator[Finding]:
         message, fatal = f"'{bazel}' is no release of bazel, whose versions have three numbers", True
     elif possible and bazel not in possible:
         message, fatal = f"{stack.title('tensorflow')} needs bazel {possible}, not {bazel}", release.listed
-    elif compare(bazel, tested):
+    elif compare(bazel, tested) and bazel != release.text(stack.key("tensorflow", "bazel")):
         message, fatal = f"{stack.title('tensorflow')} is tested with bazel {tested}, not {bazel}", False
     else:
         return

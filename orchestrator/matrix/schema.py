@@ -32,7 +32,10 @@ def _image_keys() -> dict[str, tuple[dict[str, Any], str]]:
         "exclude": (_RULES, "Combinations to leave out."),
         "default": ({"type": "boolean"}, "With false, it is built only when named, or with --all."),
         "from": (_closed(origins), "Where a component comes from."),
-        "source": (_closed({"repository": _VALUE, "ref": _VALUE}), "What a source build checks out."),
+        "source": (
+            _closed({"repository": _VALUE, "ref": _VALUE, "base": {"type": "string"}}),
+            "What a source build checks out, and the base of the stage that compiles it.",
+        ),
         "sites": (_VALUES, "The clusters that it must run on."),
         "gpus": (_VALUES, "Target GPUs, such as V100, sm_70 or gfx90a."),
         "base": ({"type": "string"}, "A registry reference, a SIF, an image archive or a root file system."),

@@ -67,9 +67,12 @@ def origins(node: Node) -> list[tuple[str, str]]:
     return [(name, entry.choice(f"the origin of {name}", choices[name])) for name, entry in entries.items()]
 
 
-def source(node: Node) -> list[tuple[str, str]]:
+def source(node: Node, folder: Path = Path()) -> list[tuple[str, str]]:
     found = []
-    for key, entry in node.table("'source'", ("repository", "ref")).items():
+    for key, entry in node.table("'source'", ("repository", "ref", "base")).items():
+        if key == "base":
+            found.append((key, base(entry, folder)))
+            continue
         text = entry.text(f"'{key}'")
         if not re.fullmatch(r"[^\s-]\S*", text):
             raise entry.error(f"'{text}' is not a git {key}", "write it as git takes it, with no spaces")

@@ -83,7 +83,7 @@ class Blueprint:
             root=folder.absolute(),
             default=self.image.default,
             origins=dict(joined("from", values.origins)),
-            source=dict(joined("source", values.source)),
+            source=dict(joined("source", lambda node: values.source(node, folder))),
             sites=tuple(site.name for site in sites),
             gpus=last("gpus", values.gpus, site_gpus),
             base=last("base", lambda node: values.base(node, folder), None),

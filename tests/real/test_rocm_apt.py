@@ -1,11 +1,12 @@
 """The steps that install ROCm, against a signed repository on loopback that has AMD's layout."""
 
+import json
 import tarfile
 
 import pytest
 
 from orchestrator.facts.tables import row
-from tests.support.upstreams import apt_repository, rocm_repository, served
+from tests.support.upstreams import Package, apt_repository, rocm_repository, served
 
 MATRIX = """version: 1
 images:
@@ -15,6 +16,7 @@ images:
     gpus: [{gpu}]
     base: {base}
     env: {{ROCM_REPOSITORY: "{url}"}}
+    run: {run}
 """
 
 
@@ -23,8 +25,8 @@ def build(orch, base, tmp_path):
     (tmp_path / "amd").mkdir()
     with served(tmp_path / "amd") as url:
 
-        def run(version, gpu, status=0):
-            text = MATRIX.format(version=version, gpu=gpu, base=base, url=url)
+        def run(version, gpu, status=0, commands=()):
+            text = MATRIX.format(version=version, gpu=gpu, base=base, url=url, run=json.dumps(commands))
             (tmp_path / "matrix.yaml").write_text(text)
             return orch("build", "--no-test", "--json", cwd=tmp_path, status=status)
 
@@ -41,6 +43,20 @@ def test_amds_packages_win_and_keep_only_the_targets_kernels(build, orch, tmp_pa
     assert {"ld.lld", "oclc_isa_version_942.bc", "TensileLibrary_Type_SS_fallback.dat"} <= names
 
 
+def test_run_time_packages_get_the_links_that_only_dev_packages_hold(build, orch, tmp_path):
+    """The packages are those of JAX, installed by the same script but without JAX's own gigabyte."""
+    packages = row("jax", "0.4.35").texts("rocm_packages")
+    lean = {"rocm-libs": Package(depends=", ".join(packages))}
+    rocm_repository(tmp_path / "amd", "6.1.3", "jammy", packages, lean)
+    build("6.1.3", "MI250X")
+    script = (
+        "cd /opt/rocm/lib; readlink libMIOpen.so libhipblaslt.so libhipfft.so; cat lib*.so; dpkg-query -W"
+    )
+    shown = orch("run", "x", "--", "sh", "-ec", script, cwd=tmp_path).stdout.split()
+    assert shown[:3] == ["libMIOpen.so.1", "libhipblaslt.so.0", "libhipfft.so.0"]
+    assert "miopen-hip" in shown and "miopen-hip-dev" not in shown
+
+
 def test_a_repository_signed_with_another_key_is_refused_at_once(build, tmp_path):
     rocm_repository(tmp_path / "amd", "6.1.3", "jammy", ["rocm-dev", "rocm-libs"])
     rocm_repository(tmp_path / "amd", "6.2.4", "jammy", [])  # replaces the key
@@ -54,7 +70,11 @@ def test_an_early_rocm_comes_from_its_archive(build, orch, tmp_path):
     (tmp_path / "amd/archive").mkdir()
     with tarfile.open(tmp_path / "amd/archive/apt_2.0.0.tar.bz2", "w:bz2") as archive:
         archive.add(tmp_path / "apt_2.0.0.89", "apt_2.0.0.89")
-    build("2.0.0", "gfx900")
+    # The builder of tf-rocm-legacy runs the second command. hipcc links with an empty environment.
+    platform = "env -i /opt/rocm/hip/bin/hipconfig --platform"
+    build("2.0.0", "gfx900", commands=[f'test "$({platform})" = nvcc', "/.orch/hcc-prepare gfx900 gfx906"])
+    chosen = f"{platform}; echo; cat /opt/rocm/bin/target.lst"
+    assert orch("run", "x", "--", "sh", "-c", chosen, cwd=tmp_path).stdout == "hcc\ngfx900\ngfx906\n"
     script = "echo $HCC_HOME; dpkg-query -W rocm-libs; ls /etc/apt/sources.list.d"
     shown = orch("run", "x", "--", "sh", "-c", script, cwd=tmp_path).stdout.split()
     assert shown[:3] == ["/opt/rocm/hcc", "rocm-libs", "0.2.0.0"]

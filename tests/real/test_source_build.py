@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.facts.tables import row
+from tests.support.projects import write_matrix
 from tests.support.upstreams import rocm_repository, served, tensorflow_repository
 
 MATRIX = """version: 1
@@ -110,3 +112,20 @@ def test_a_downloaded_bazel_must_match_its_checksum(orch, base, tmp_path, upstre
         )
         orch("build", "--no-test", cwd=tmp_path)
     assert orch("run", "x", "--", "bazel", cwd=tmp_path).stdout == "downloaded\n"
+
+
+def test_the_scripts_that_edit_upstreams_files(orch, base, tmp_path):
+    """One image serves both, since each takes a moment."""
+    ((old, new),) = row("tensorflow-source", "1.12.0").values["checksums"].items()
+    (tmp_path / "src/third_party/icu").mkdir(parents=True)
+    (tmp_path / "src/third_party/icu/workspace.bzl").write_text(f'sha256 = "{old}"\n')
+    (tmp_path / "nvidia").mkdir()
+    (tmp_path / "nvidia/nvidia_entrypoint.sh").write_text('#!/bin/sh\necho "== CUDA =="\nexec "$@"\n')
+    (tmp_path / "nvidia/nvidia_entrypoint.sh").chmod(0o755)
+    run = [f"/.orch/bazel-checksums /src {old}={new} absent=other", "/.orch/cuda-quiet-entrypoint"]
+    write_matrix(
+        tmp_path, x={"base": str(base), "copy": {"src": "/src", "nvidia": "/opt/nvidia"}, "run": run}
+    )
+    orch("build", "--no-test", cwd=tmp_path)
+    words = ("/opt/nvidia/nvidia_entrypoint.sh", "cat", "/src/third_party/icu/workspace.bzl")
+    assert orch("run", "x", "--", *words, cwd=tmp_path).stdout == f'sha256 = "{new}"\n'

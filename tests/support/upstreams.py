@@ -7,27 +7,79 @@ import http.server
 import subprocess
 import tempfile
 import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from email.utils import formatdate
 from pathlib import Path
 
 from tests.support.programs import need
 
 SOURCE = Path(__file__).parent / "tensorflow_source"
-# What each package puts under /opt/rocm-x.y.z. Any other holds one library.
-_ROCM_FILES = {
-    "rocm-llvm": ["llvm/bin/ld.lld"],
-    "rocm-device-libs": ["amdgcn/bitcode/ocml.bc", "amdgcn/bitcode/oclc_isa_version_942.bc"],
-    "rocblas": [
-        "lib/librocblas.so.4",
+KERNEL = Path(__file__).parent / "tensorflow_kernel"
+# As AMD's does, it chooses NVIDIA's compiler unless it is told otherwise or the machine has an AMD GPU.
+_HIPCONFIG = """#!/usr/bin/perl
+$HIP_PLATFORM = $ENV{HIP_PLATFORM};
+$HIP_PLATFORM = "nvcc" unless $HIP_PLATFORM;
+print $HIP_PLATFORM;
+"""
+# The parts of TensorFlow's source that configure and the GPU repository rules read.
+_UPSTREAM_PARTS = (
+    *(".bazelrc", "configure", "configure.py", "tools"),
+    *("third_party/clang_toolchain", "third_party/gpus", "third_party/remote_config"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Package:
+    """A stand-in package. Its paths are relative to /opt/rocm-x.y.z, or to /opt/rocm in an early release."""
+
+    files: Sequence[str] = ()
+    programs: Mapping[str, str] = field(default_factory=dict)
+    links: Mapping[str, str] = field(default_factory=dict)
+    depends: str = "rocm-core"
+    recommends: str = ""
+    postinst: str = ""
+
+
+def _library(package, soname, *files):
+    """Split a library as rocm-cmake does: the unversioned link is in a merely recommended -dev package."""
+    real, bare = f"{soname}.0.60100", soname.rpartition(".")[0]
+    return {
+        package: Package(
+            files=[f"lib/{real}", *files], links={f"lib/{soname}": real}, recommends=f"{package}-dev"
+        ),
+        f"{package}-dev": Package(links={f"lib/{bare}": soname}, depends=package),
+    }
+
+
+# Any other package holds one file.
+_ROCM = {
+    "rocm-core": Package(files=[".info/version"], depends=""),
+    "rocm-llvm": Package(files=["llvm/bin/ld.lld"]),
+    "rocm-device-libs": Package(files=["amdgcn/bitcode/ocml.bc", "amdgcn/bitcode/oclc_isa_version_942.bc"]),
+    "hip-base": Package(programs={"hip/bin/hipconfig": _HIPCONFIG}),
+    **_library(
+        "rocblas",
+        "librocblas.so.4",
         "lib/rocblas/library/TensileLibrary_Type_SS_fallback.dat",
         *(
             f"lib/rocblas/library/Kernels.so-000-{gpu}.hsaco"
             for gpu in ("gfx90a-xnack-", "gfx942", "gfx1100")
         ),
-    ],
-    "miopen-hip": [f"share/miopen/db/{name}.db" for name in ("gfx90a68", "gfx90878")],
+    ),
+    **_library("miopen-hip", "libMIOpen.so.1", "share/miopen/db/gfx90a68.db", "share/miopen/db/gfx90878.db"),
+    **_library("hipblaslt", "libhipblaslt.so.0"),
+    **_library("hipfft", "libhipfft.so.0"),
+    "rocm-dev": Package(depends="rocm-llvm, rocm-device-libs, hip-base"),
+    "rocm-libs": Package(depends="rocblas-dev, miopen-hip-dev, hipblaslt-dev, hipfft-dev"),
 }
-_ROCM_DEPENDS = {"rocm-dev": "rocm-llvm, rocm-device-libs", "rocm-libs": "rocblas, miopen-hip"}
+# With this package, rocm-dev brings a compiler that works. It needs Debian 13 as the base.
+REAL_HIPCC = {
+    "rocm-dev": Package(
+        depends="rocm-llvm, rocm-device-libs, rocm-libs, hipcc",
+        postinst=(Path(__file__).parent / "rocm_layout").read_text(),
+    )
+}
 
 
 def _run(*argv, **options):
@@ -56,24 +108,38 @@ def served(folder):
             server.shutdown()
 
 
-def apt_repository(folder, version, suite, packages):
+def _build_deb(deb, control, package, version):
+    deb.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as temporary:
+        tree = Path(temporary, "tree")
+        root = tree / ("opt/rocm" if version.startswith("2.") else f"opt/rocm-{version}")
+        _write(tree / "DEBIAN/control", control)
+        for file in package.files:
+            _write(root / file, f"{version}\n")
+        for link, target in package.links.items():
+            (root / link).parent.mkdir(parents=True, exist_ok=True)
+            (root / link).symlink_to(target)
+        programs = {root / name: text for name, text in package.programs.items()}
+        programs |= {tree / "DEBIAN/postinst": package.postinst} if package.postinst else {}
+        for path, text in programs.items():
+            _write(path, text)
+            path.chmod(0o755)
+        _run(need("dpkg-deb"), "--root-owner-group", "-Zgzip", "--build", tree, deb)
+
+
+def apt_repository(folder, version, suite, packages, replaced=None):
     """An unsigned repository of small packages. Their versions are below Debian's of the same names."""
     index = ""
-    for name in dict.fromkeys(["rocm-core", *_ROCM_FILES, *packages]):
-        depends = "" if name == "rocm-core" else f"Depends: {_ROCM_DEPENDS.get(name, 'rocm-core')}\n"
+    others = {name: Package(files=[f"lib/{name}.txt"]) for name in packages}
+    for name, package in (others | _ROCM | (replaced or {})).items():
+        relations = {"Depends": package.depends, "Recommends": package.recommends}
         control = (
-            f"Package: {name}\nVersion: 0.{version}\nArchitecture: amd64\n{depends}"
-            "Maintainer: none <none@example.org>\nDescription: a stand-in\n"
+            f"Package: {name}\nVersion: 0.{version}\nArchitecture: amd64\n"
+            + "".join(f"{key}: {value}\n" for key, value in relations.items() if value)
+            + "Maintainer: none <none@example.org>\nDescription: a stand-in\n"
         )
         deb = folder / f"pool/main/{name}.deb"
-        deb.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory() as temporary:
-            tree = Path(temporary, name)
-            _write(tree / "DEBIAN/control", control)
-            files = [".info/version"] if name == "rocm-core" else _ROCM_FILES.get(name, [f"lib/{name}.txt"])
-            for file in files:
-                _write(tree / f"opt/rocm-{version}" / file, f"{version}\n")
-            _run(need("dpkg-deb"), "--root-owner-group", "-Zgzip", "--build", tree, deb)
+        _build_deb(deb, control, package, version)
         digest = hashlib.sha256(deb.read_bytes()).hexdigest()
         index += f"{control}Filename: pool/main/{name}.deb\nSize: {deb.stat().st_size}\nSHA256: {digest}\n\n"
     dist = folder / "dists" / suite
@@ -87,9 +153,9 @@ def apt_repository(folder, version, suite, packages):
     return dist
 
 
-def rocm_repository(folder, version, suite, packages):
+def rocm_repository(folder, version, suite, packages, replaced=None):
     """`folder` becomes what repo.radeon.com/rocm is: a key, and a signed repository for the release."""
-    dist = apt_repository(folder / "apt" / version.removesuffix(".0"), version, suite, packages)
+    dist = apt_repository(folder / "apt" / version.removesuffix(".0"), version, suite, packages, replaced)
     with tempfile.TemporaryDirectory() as home:
         gpg = [need("gpg"), "--homedir", home, "--batch", "--passphrase", ""]
         try:
@@ -108,9 +174,27 @@ def tensorflow_repository(folder, branch, version, *, killed_once=False, bazelrc
         _write(tree / "VERSION", version)
         _write(tree / ".bazelrc", (SOURCE / ".bazelrc").read_text() + bazelrc)
         _write(tree / "KILLED_ONCE", "yes" if killed_once else "no")
-        git = [need("git"), "-C", tree, "-c", "user.name=none", "-c", "user.email=none@example.org"]
-        _run(*git, "init", "--initial-branch", branch)
-        _run(*git, "add", "--all")
-        _run(*git, "commit", "--message", "A stand-in")
-        _run(*git, "clone", "--bare", tree, folder)
+        _publish(tree, branch, folder)
+
+
+def kernel_repository(folder, branch, version, tarball, *, bazelrc=""):
+    """Publish upstream's real configure and GPU repository rules, with one kernel in place of TensorFlow."""
+    with tempfile.TemporaryDirectory() as temporary:
+        tree = Path(temporary, "tree")
+        _run("cp", "-R", KERNEL, tree)
+        _run("cp", SOURCE / "BUILD", tree)
+        _run("cp", SOURCE / "tensorflow/tools/pip_package/package.py", tree / "tensorflow/tools/pip_package")
+        parts = ["--wildcards", "--no-wildcards-match-slash", *(f"*/{part}" for part in _UPSTREAM_PARTS)]
+        _run("tar", "--extract", "--file", tarball, "--directory", tree, "--strip-components=1", *parts)
+        _write(tree / "VERSION", version)
+        _write(tree / ".bazelrc.user", bazelrc)
+        _publish(tree, branch, folder)
+
+
+def _publish(tree, branch, folder):
+    git = [need("git"), "-C", tree, "-c", "user.name=none", "-c", "user.email=none@example.org"]
+    _run(*git, "init", "--initial-branch", branch)
+    _run(*git, "add", "--all")
+    _run(*git, "commit", "--message", "A stand-in")
+    _run(*git, "clone", "--bare", tree, folder)
     _run("git", "-C", folder, "update-server-info")

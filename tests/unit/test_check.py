@@ -11,7 +11,7 @@ from orchestrator import components, facts
 from orchestrator.facts.tables import rows
 from orchestrator.model import Variant, status_of
 from orchestrator.sites import load_sites
-from tests.support.variants import SHIPPED, load_one
+from tests.support.variants import SHIPPED, load_one, shipped
 
 SITES = """
 sites:
@@ -41,6 +41,10 @@ def check(tmp_path, image):
         "matrix: {jax: 0.4.35, rocm: 6.4.2}, sites: [frontier]",
         "matrix: {jax: 0.4.35, rocm: 6.1.3}, sites: [lumi]",
         "matrix: {jax: 0.4.35, python: 3.13}",
+        "matrix: {jax: 0.4.35, cuda: 12.6}, from: {cuda: nvidia}",
+        "matrix: {cuda: 11.2}, from: {cuda: nvidia}, base: example.org/copy",
+        "matrix: {tensorflow: 2.13.1}, from: {tensorflow: source}, gpus: [V100], source: {base: ./sdk.sif}",
+        "matrix: {tensorflow: 2.11.0}, from: {tf: source}, base: 'rockylinux:9', source: {base: 'debian:12'}",
         "matrix: {jax: 0.7.1}, sites: [frontier]",
         "matrix: {jax: 0.12.1}, gpus: [V100]",
         "matrix: {pytorch: 2.13.0}, gpus: [V100]",
@@ -104,6 +108,11 @@ def test_what_works_is_not_refused(tmp_path, image):
         ("matrix: {tensorflow: 2.11.0}, conda: [numpy=2]", "contradicts TensorFlow", "<2"),
         ("matrix: {jax: 0.4.35}, pip: ['jax[cuda12]>=0.5']", "contradicts JAX", "jax==0.4.35"),
         ("matrix: {python: 3.12}, conda: [python=3.10]", "ask for Python 3.10", "one of the two"),
+        (
+            "matrix: {tensorflow: 2.16.1}, from: {tensorflow: source}, source: {base: 'ubi9'}",
+            "builder",
+            "Debian",
+        ),
         ("sites: [frontier], compression: zstd", "1.3.6 cannot open", "gzip"),
         ("matrix: {tensorflow: 2.16.1, bazel: 5.4.1}, from: {tensorflow: source}", "bazel 6", "6.5.0"),
         ("matrix: {tensorflow: 2.11.0, cuda: 11.2}, from: {tensorflow: source}", "no target GPU", "gpus"),
@@ -126,6 +135,10 @@ def test_what_cannot_work_is_an_error(tmp_path, image, reason, fix):
         ("matrix: {jax: 99.0.0, python: 3.15, cuda: 13.0}", "newer than orch's tables"),
         ("matrix: {tensorflow: 2.15.0, rocm: 6.1.3}", "the one for ROCm 6.1 is installed, which is untested"),
         ("matrix: {pytorch: 2.13.0}, base: 'rockylinux:9'", "cannot install g++, gcc"),
+        ("matrix: {cuda: 11.2}, from: {cuda: nvidia}", "may delete it"),
+        ("matrix: {tensorflow: 2.13.1}, from: {tensorflow: source}, gpus: [V100]", "11.8.0-cudnn8-devel"),
+        ("matrix: {jax: 0.4.35, cuda: 12.4}, from: {cuda: nvidia}", "wrong results"),
+        ("matrix: {jax: 0.4.35, cuda: 12.4}, from: {cuda: conda}", "wrong results"),
         ("matrix: {cuda: 12.7}", "not in orch's tables"),
         ("matrix: {cuda: 12.9}, sites: [minor]", "minor-version compatibility"),
         ("matrix: {cuda: 13.0}, gpus: [sm_150]", "sm_150 is not in"),
@@ -211,6 +224,27 @@ def test_the_shipped_images_pass(orch):
     (finding,) = main["findings"]
     assert set(finding) == {"level", "message", "fix", "source"}
     assert "driver" in finding["message"]
+
+
+def test_no_advice_leads_away_from_the_shipped_recipes():
+    """A version that a fix names must be that of another variant of the same image, which has no warning."""
+    variants, sites = shipped("*")
+    findings = {variant.id: components.check(variant, sites) for variant in variants}
+    advised = 0
+    for variant in variants:
+        for finding in findings[variant.id]:
+            assert not re.search(r"'from|'base'|'source", finding.fix), (variant.id, finding)
+            for axis, version in re.findall(r"\b([a-z]+) (\d[\d.]*\d)", finding.fix):
+                wanted = (variant.image, {**variant.axes, axis: version})
+                others = [other for other in variants if (other.image, other.axes) == wanted]
+                assert [status_of(findings[other.id]) for other in others] == ["ok"], (variant.id, finding)
+                advised += 1
+    assert advised
+
+
+def test_the_drivers_warning_names_no_rocm_that_the_framework_lacks(tmp_path):
+    (warning,) = check(tmp_path, "matrix: {pytorch: 2.4.1, rocm: 6.1.0}, sites: [frontier]")
+    assert "a release of PyTorch for ROCm 6.3" in warning.fix
 
 
 def test_an_error_fails_the_command_and_is_shown_once(orch, tmp_path):

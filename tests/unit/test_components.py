@@ -117,6 +117,7 @@ def test_an_axis_left_out_gets_its_tested_partner(tmp_path, image, implied):
         ("tensorflow: 1.15.0, cuda: 10.0", "tensorflow-gpu==1.15.0", None),
         ("tensorflow: 2.14.0, rocm: 6.0.0", "tensorflow-rocm==2.14.0.600", None),
         ("tensorflow: 2.17.0, rocm: 6.3.0", "tensorflow-rocm==2.17.0", "/rocm-rel-6.3/"),
+        ("jax: 0.5.0, rocm: 6.3.1", "jax-rocm60-plugin==0.5.0", None),
         ("jax: 0.9.1, rocm: 7.2.0", "jax-rocm7-plugin==0.9.1.*", None),
         ("cupy: 13.6.0, cuda: 11.2", "cupy-cuda11x==13.6.0", None),
     ],
@@ -204,7 +205,7 @@ def test_bundled_rocm_is_spelled_as_amd_spells_it():
     [
         (
             "tf-cuda-source",
-            "nvidia/cuda:11.2.2-cudnn8-devel-ubuntu20.04",
+            "debian:11-slim",
             "r2.11",
             "5.3.0",
             {"--config=cuda", "--local_ram_resources=@MEGABYTES@"},
@@ -216,7 +217,7 @@ def test_bundled_rocm_is_spelled_as_amd_spells_it():
             "r2.15-rocm-enhanced",
             "6.1.0",
             {"--config=rocm", "--local_cpu_resources=@CPUS@"},
-            {"TF_NEED_CUDA": "0", "TF_NEED_ROCM": "1", "TF_ROCM_AMDGPU_TARGETS": "gfx90a"},
+            {"TF_NEED_CUDA": "0", "TF_ROCM_AMDGPU_TARGETS": "gfx90a", "HCC_AMDGPU_TARGET": "gfx90a"},
         ),
         (
             "tf-rocm-legacy",
@@ -224,7 +225,7 @@ def test_bundled_rocm_is_spelled_as_amd_spells_it():
             "r1.12-rocm",
             "0.19.2",
             {"--config=opt", "--config=rocm", "--local_resources=@MEGABYTES@,@CPUS@,1.0"},
-            {"TF_NEED_ROCM": "1", "TF_ROCM_AMDGPU_TARGETS": "gfx900", "TF_NEED_IGNITE": "0"},
+            {"TF_NEED_ROCM": "1", "TF_ROCM_AMDGPU_TARGETS": "gfx900", "TF_ENABLE_XLA": "1"},
         ),
     ],
 )
@@ -246,3 +247,72 @@ def test_a_later_branch_gets_its_own_target_and_cuda(tmp_path):
     flags = {"wheel", "--config=cuda_wheel", "--local_resources=memory=@MEGABYTES@"}
     assert flags <= set(script(builder, "tensorflow-build"))
     assert {Env("HERMETIC_CUDNN_VERSION", "9.3.0"), Env("CC_OPT_FLAGS", "-O3")} <= set(builder.steps)
+
+
+def test_the_legacy_builder_is_prepared_before_it_compiles():
+    builder, runtime = stages("tf-rocm-legacy")
+    names = [step.name for step in of(builder, Script)]
+    assert names[-2:] == ["bazel-checksums", "tensorflow-build"]
+    assert script(builder, "bazel-checksums")[1].startswith("e15ffd84")
+    assert script(builder, "hcc-prepare") == ("gfx900",)
+    assert "python" in of(builder, Apt)[0].packages
+    # At run time, the real GPU must decide.
+    assert "hcc-prepare" not in [step.name for step in of(runtime, Script)]
+
+
+@pytest.mark.parametrize(
+    ("keys", "builder_base", "image_base", "from_debian"),
+    [
+        ("", "debian:11-slim", "debian:13-slim", True),
+        ("source: {base: debian/eol:bullseye}", "debian/eol:bullseye", "debian:13-slim", True),
+        ("source: {base: example.org/cuda:1}", "example.org/cuda:1", "debian:13-slim", False),
+        ("base: example.org/cuda:1", "example.org/cuda:1", "example.org/cuda:1", False),
+        ("base: 'ubuntu:24.04', source: {base: sdk.sif}", "./sdk.sif", "ubuntu:24.04", False),
+    ],
+)
+def test_the_builder_can_have_its_own_base(tmp_path, keys, builder_base, image_base, from_debian):
+    image = f"matrix: {{tensorflow: 2.11.0}}, from: {{tensorflow: source}}, gpus: [V100], {keys}"
+    builder, runtime = components.recipe(*load_one(tmp_path, image)).stages
+    assert (builder.base, runtime.base) == (builder_base, image_base)
+    assert (Script("cuda-debian-install", ("11.2",)) in builder.steps) == from_debian
+
+
+def test_the_builders_base_decides_amds_suite(tmp_path):
+    image = "matrix: {tensorflow: 2.16.1, rocm: 6.2.4}, from: {tensorflow: source, rocm: amd}, gpus: [MI250X]"
+    builder, runtime = components.recipe(
+        *load_one(tmp_path, f"{image}, source: {{base: 'ubuntu:22.04'}}")
+    ).stages
+    assert [script(stage, "rocm-install")[2] for stage in (builder, runtime)] == ["jammy", "noble"]
+
+
+@pytest.mark.parametrize(("base", "quiet"), [("", True), ("base: example.org/cuda:1", False)])
+def test_only_nvidias_own_image_loses_its_banner(tmp_path, base, quiet):
+    (stage,) = components.recipe(
+        *load_one(tmp_path, f"matrix: {{cuda: 12.8}}, from: {{cuda: nvidia}}, {base}")
+    ).stages
+    assert (Script("cuda-quiet-entrypoint") in stage.steps) == quiet
+
+
+def test_a_source_build_claims_no_patch_release():
+    (variant,), sites = shipped("tf-cuda-source")
+    assert components.recipe(variant, sites).labels["org.orch.tensorflow"] == "2.11"
+    assert any("r2.11" in note for note in components.notes(variant))
+
+
+@pytest.mark.parametrize(
+    ("version", "requirement"),
+    [
+        ("2.10.1", "keras-preprocessing"),
+        ("2.12.1", "jax"),
+        ("2.14.1", "ml-dtypes==0.2.0"),
+        ("2.15.1", "ml-dtypes~=0.3.1"),
+    ],
+)
+def test_what_the_built_wheel_declares_is_in_the_lock(tmp_path, version, requirement):
+    image = f"matrix: {{tensorflow: {version}}}, from: {{tensorflow: source}}"
+    assert requirement in of(components.recipe(*load_one(tmp_path, image)).stages[1], Pip)[0].requirements
+
+
+def test_bundled_rocm_7_has_what_jaxs_sparse_module_links(tmp_path):
+    image = "matrix: {jax: 0.7.1, rocm: 7.2.0}, from: {rocm: amd}"
+    assert "hipsparselt" in script(components.recipe(*load_one(tmp_path, image)).stages[0], "rocm-install")
