@@ -26,7 +26,9 @@ def test_the_manual_workflow_offers_every_source_build():
     workflow = yaml.load((REPOSITORY / ".github/workflows/source.yml").read_text(), yaml.BaseLoader)
     variants = matrix.load(REPOSITORY / "matrix.yaml").variants
     compiled = [variant.image for variant in variants if variant.origins.get("tensorflow") == "source"]
-    assert workflow["on"]["workflow_dispatch"]["inputs"]["variant"]["options"] == compiled
+    assert workflow["on"]["workflow_dispatch"]["inputs"]["variant"]["options"] == list(
+        dict.fromkeys(compiled)
+    )
 
 
 def test_only_the_variants_that_changed_are_built(orch, tmp_path):
