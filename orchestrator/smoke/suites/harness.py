@@ -1,6 +1,6 @@
 """What every suite is made of. Like all of this folder, it runs on Python 3.6 and imports nothing of orch."""
 
-from typing import Any, Callable, NamedTuple, Optional, Sequence
+from typing import Any, Callable, NamedTuple, Optional, Sequence, Tuple
 
 CPU = "cpu"
 
@@ -8,6 +8,8 @@ CPU = "cpu"
 # inputs to TF32's 10 bits by default. The checks leave that on, because it is what a user's job gets.
 FLOAT32 = 1e-4
 TF32 = 5e-3
+
+DRAWS = 4096
 
 
 class Failure(Exception):
@@ -41,6 +43,9 @@ class Suite(NamedTuple):
     general: Sequence[Check] = ()  # need no device
     on_cpu: Sequence[Check] = ()  # run when there is no GPU
     on_gpu: Sequence[Check] = ()  # the first finds the devices, and the rest depend on it
+    # These use the GPU libraries and compilers without a GPU. They run last, in a process of their own,
+    # because they load libraries and change the framework's settings in ways that a job does not.
+    preflight: Sequence[Check] = ()
 
 
 def require(condition: object, complaint: str) -> None:
@@ -94,6 +99,56 @@ def descent_of(inputs: Any, weights: Any, wanted: Any, rate: float) -> Any:
     """How one step of gradient descent on the mean squared error changes a linear layer's weights."""
     residual = product_of(inputs, weights) - wanted
     return -rate * 2 * product_of(inputs.T, residual) / residual.size
+
+
+def linear_system() -> Tuple[Any, Any, Any]:
+    """Returns a well-conditioned matrix, a right-hand side of one column, and the solution."""
+    import numpy
+
+    matrix, column = sample(64, 64) + 32 * numpy.eye(64, dtype="float32"), sample(64, 1, seed=1)
+    return matrix, column, numpy.linalg.solve(matrix.astype("float64"), column)
+
+
+def sparse_sample() -> Any:
+    """Returns a dense matrix in which most elements are zero."""
+    matrix = sample(32, 32)
+    return matrix * (matrix > 1)
+
+
+def batch_norm_of(images: Any, epsilon: float) -> Any:
+    """Normalises each channel of NCHW images by the batch's own mean and variance."""
+    axes = {"axis": (0, 2, 3), "keepdims": True}
+    return (images - images.mean(**axes)) / (images.var(**axes) + epsilon) ** 0.5
+
+
+def lstm_sample() -> Tuple[Any, Any, Any, Any]:
+    """Returns inputs (batch, time, 8), the input and the recurrent weights (8, 32), and an LSTM's outputs.
+
+    The layer has no bias, and its gates are in the order input, forget, cell, output.
+    """
+    import numpy
+
+    inputs, direct, recurrent = sample(2, 3, 8), sample(8, 32, seed=1) / 4, sample(8, 32, seed=2) / 4
+    hidden = cell = numpy.zeros((2, 8))
+    outputs = []
+    for step in inputs.swapaxes(0, 1):
+        gates = numpy.split(step @ direct + hidden @ recurrent, 4, axis=1)
+        enter, keep, _, show = (1 / (1 + numpy.exp(-gate)) for gate in gates)
+        cell = keep * cell + enter * numpy.tanh(gates[2])
+        hidden = show * numpy.tanh(cell)
+        outputs.append(hidden)
+    return inputs, direct, recurrent, numpy.stack(outputs, axis=1)
+
+
+def normally_distributed(values: Any) -> str:
+    """Fails unless DRAWS numbers look like draws from the standard normal distribution."""
+    import numpy
+
+    values = numpy.asarray(values)
+    said = f"{values.size} draws with mean {values.mean():.3f} and deviation {values.std():.3f}"
+    # Both limits are more than six standard errors, so that a working generator never fails.
+    require(abs(values.mean()) < 0.1 and abs(values.std() - 1) < 0.1, f"wrong result: {said}, not 0 and 1")
+    return said
 
 
 def compute_capabilities(setting: Setting) -> Sequence[int]:

@@ -41,7 +41,7 @@ def imported(name: str, setting: Setting) -> Seen:
         lent = DRIVER + (f"|{ROCM}" if setting.lacks_rocm else "")
         missing = re.search(rf"({lent})\S*(?=: cannot open shared object)", str(error))
         if missing and not setting.gpu:
-            raise Skip(f"it needs the host's {missing[0]}") from None
+            raise Skip(f"it needs the host's {missing[0]}, so this run does not test it") from None
         raise
     require(getattr(module, "__file__", None), f"{name} is an empty folder, not the package")
     folder = os.path.dirname(os.path.realpath(str(module.__file__)))
@@ -66,15 +66,18 @@ def plan_of(name: str, suite: Suite, gpu: bool) -> Iterator[Planned]:
         yield Planned(f"{name}/cpu/{check.__name__}", check)
     for check in suite.on_gpu:
         yield Planned(f"{name}/gpu/{check.__name__}", check, on_gpu=True, vital=check is suite.on_gpu[0])
+    for check in suite.preflight:
+        yield Planned(f"{name}/{check.__name__}", check, new_process=check is suite.preflight[0])
 
 
 def results_of(name: str, setting: Setting, options: argparse.Namespace) -> Iterator[Dict[str, Any]]:
     plan = list(plan_of(name, SUITES[name], setting.gpu))
     worker = Worker(plan, setting)
-    obstacle = ""
+    obstacles: Dict[bool, str] = {}  # by whether only the GPU checks are held up
     try:
         for index, planned in enumerate(plan):
             start = time.monotonic()
+            obstacle = obstacles.get(False) or obstacles.get(planned.on_gpu)
             if planned.on_gpu and not setting.gpu:
                 verdict = Verdict("skipped", options.why)
             elif obstacle:
@@ -82,7 +85,8 @@ def results_of(name: str, setting: Setting, options: argparse.Namespace) -> Iter
             else:
                 verdict = worker.run(index, options.timeout)
             if planned.vital and verdict.status != "passed" and not obstacle:
-                obstacle = f"{planned.name} {'failed' if verdict.status == 'failed' else 'was skipped'}"
+                outcome = "failed" if verdict.status == "failed" else "was skipped"
+                obstacles[planned.on_gpu] = f"{planned.name} {outcome}"
             yield dict(verdict._asdict(), name=planned.name, seconds=round(time.monotonic() - start, 2))
     finally:
         worker.stop()
@@ -103,7 +107,7 @@ def parse_options() -> argparse.Namespace:
     add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: those installed)")
     add("--gpu", choices=("required", "off"), default="required", help="off: compute on the CPU instead")
     add("--vendor", choices=("amd", "nvidia"), help="whose GPUs the image is for (default: this machine's)")
-    add("--target", action="append", default=[], metavar="ARCH", help="compile kernels for it: sm_70")
+    add("--target", action="append", default=[], metavar="ARCH", help="compile kernels for it: sm_70, gfx90a")
     add("--mnist", metavar="DIR", help="train JAX's classifier on the MNIST files in this folder")
     add("--timeout", type=float, default=600, metavar="SECONDS", help="for each check (default: 600)")
     add("--no-rocm", action="store_true", help="the image needs the host's ROCm, and none is bound")

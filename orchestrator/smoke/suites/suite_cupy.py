@@ -5,6 +5,7 @@ import importlib.util
 from typing import Any, List, Optional
 
 from harness import (
+    DRAWS,
     FLOAT32,
     TF32,
     Failure,
@@ -14,11 +15,15 @@ from harness import (
     Suite,
     agree,
     compute_capabilities,
+    linear_system,
+    normally_distributed,
     product_of,
     require,
     sample,
+    sparse_sample,
     vector_add,
 )
+from preflight import require_rocm
 
 ADD = """
 extern "C" __global__ void add(const float* left, const float* right, float* sum, int size) {
@@ -95,6 +100,21 @@ def _own_options() -> Optional[List[str]]:
     return [*options, "--device-as-default-execution-space"]
 
 
+def load(setting: Setting) -> Seen:
+    """Loads the libraries that CuPy would load only when a job first calls them."""
+    import cupy
+
+    require_rocm(setting)
+    names = ("cublas", "cufft", "curand", "cusolver", "cusparse")
+    for name in names:
+        if setting.vendor != "amd" and int(cupy.__version__.partition(".")[0]) >= 14:
+            from cuda import pathfinder
+
+            pathfinder.load_nvidia_dynamic_lib(name)
+        importlib.import_module(f"cupy.cuda.{name}" if name == "cufft" else f"cupy_backends.cuda.libs.{name}")
+    return Seen(f"loaded {', '.join(names)}")
+
+
 def devices(setting: Setting) -> Seen:
     import cupy
 
@@ -120,6 +140,39 @@ def product(setting: Setting) -> Seen:
     return Seen(agree(result.get(), product_of(left, right), TF32), _name(result.device))
 
 
+def solver(setting: Setting) -> Seen:
+    import cupy
+
+    matrix, column, solution = linear_system()
+    result = cupy.linalg.solve(cupy.asarray(matrix), cupy.asarray(column))
+    return Seen(agree(result.get(), solution, TF32), _name(result.device))
+
+
+def fft(setting: Setting) -> Seen:
+    import cupy
+    import numpy
+
+    signal = sample(1024)
+    result = cupy.fft.fft(cupy.asarray(signal))
+    return Seen(agree(result.get(), numpy.fft.fft(signal), FLOAT32), _name(result.device))
+
+
+def random(setting: Setting) -> Seen:
+    import cupy
+
+    result = cupy.random.RandomState(0).standard_normal(DRAWS)
+    return Seen(normally_distributed(result.get()), _name(result.device))
+
+
+def sparse(setting: Setting) -> Seen:
+    import cupy
+    import cupyx.scipy.sparse
+
+    left, right = sparse_sample(), sample(32, 8, seed=1)
+    result = cupyx.scipy.sparse.csr_matrix(cupy.asarray(left)) @ cupy.asarray(right)
+    return Seen(agree(result.get(), product_of(left, right), TF32), _name(result.device))
+
+
 def convolution(setting: Setting) -> Seen:
     if not importlib.util.find_spec("scipy"):
         raise Skip("SciPy, which it is compared with, is not installed")
@@ -133,4 +186,9 @@ def convolution(setting: Setting) -> Seen:
     return Seen(agree(result.get(), expected, FLOAT32, "SciPy"), _name(result.device))
 
 
-SUITE = Suite("cupy", on_cpu=(compilation,), on_gpu=(devices, raw_kernel, product, convolution))
+SUITE = Suite(
+    "cupy",
+    on_cpu=(compilation,),
+    on_gpu=(devices, raw_kernel, product, solver, fft, random, sparse, convolution),
+    preflight=(load,),
+)

@@ -1,14 +1,13 @@
 """JAX. It chooses its own back end, as in a user's job, and each check asks where its result lies."""
 
-import glob
-import os
-import sys
 import time
-from typing import Any, List
+from typing import Any
 
 import digits
+import preflight_jax
 from harness import (
     CPU,
+    DRAWS,
     FLOAT32,
     TF32,
     Seen,
@@ -17,9 +16,13 @@ from harness import (
     Suite,
     agree,
     correlation_of,
+    linear_system,
+    lstm_sample,
+    normally_distributed,
     product_of,
     require,
     sample,
+    sparse_sample,
 )
 
 EPOCHS = 10
@@ -34,23 +37,6 @@ def _name(device: Any) -> str:
 
 def _place(array: Any) -> str:
     return _name(next(iter(array.devices())))
-
-
-def _installed(pattern: str) -> List[str]:
-    return [path for folder in sys.path for path in glob.glob(os.path.join(glob.escape(folder), pattern))]
-
-
-def plugin(setting: Setting) -> Seen:
-    if setting.vendor is None:
-        raise Skip("the image is not meant for a GPU")
-    platform = "rocm" if setting.vendor == "amd" else "cuda"
-    if _installed(f"jaxlib/{platform}/_solver*.so"):
-        return Seen(f"this jaxlib has {platform} built in")
-    runtime = _installed(f"jax_plugins/xla_{platform}*/xla_{platform}_plugin.so")
-    kernels = _installed(f"jax_{platform}*_plugin/_solver*.so")
-    for found, part in ((runtime, "pjrt"), (kernels, "plugin")):
-        require(found, f"jax-{platform}*-{part} is not installed, so JAX would fall back to the CPU")
-    return Seen(runtime[0])
 
 
 def devices(setting: Setting) -> Seen:
@@ -80,11 +66,10 @@ def grad(setting: Setting) -> Seen:
 
 def solver(setting: Setting) -> Seen:
     import jax
-    import numpy
 
-    matrix, vector = sample(64, 64) + 32 * numpy.eye(64, dtype="float32"), sample(64, seed=1)
-    result = jax.numpy.linalg.solve(matrix, vector)
-    return Seen(agree(result, numpy.linalg.solve(matrix.astype("float64"), vector), TF32), _place(result))
+    matrix, column, solution = linear_system()
+    result = jax.numpy.linalg.solve(matrix, column)
+    return Seen(agree(result, solution, TF32), _place(result))
 
 
 def fft(setting: Setting) -> Seen:
@@ -102,6 +87,44 @@ def convolution(setting: Setting) -> Seen:
     images, kernels = sample(2, 8, 16, 16), sample(8, 8, 3, 3, seed=1)
     result = jax.lax.conv(images, kernels, (1, 1), "VALID")
     return Seen(agree(result, correlation_of(images, kernels), TF32), _place(result))
+
+
+def random(setting: Setting) -> Seen:
+    import jax
+
+    result = jax.random.normal(jax.random.PRNGKey(0), (DRAWS,))
+    return Seen(normally_distributed(result), _place(result))
+
+
+def sparse(setting: Setting) -> Seen:
+    import jax
+    import scipy.sparse
+    from jax.experimental.sparse import CSR, csr_matmat
+
+    left, right = sparse_sample(), sample(32, 8, seed=1)
+    rows = scipy.sparse.csr_matrix(left)
+    parts = tuple(map(jax.numpy.asarray, (rows.data, rows.indices, rows.indptr)))
+    result = csr_matmat(CSR(parts, shape=left.shape), right)
+    return Seen(agree(result, product_of(left, right), TF32), _place(result))
+
+
+def recurrent(setting: Setting) -> Seen:
+    """Runs an LSTM, through cuDNN where there is one. On other devices, XLA compiles the loop itself."""
+    import jax
+    import numpy
+    from jax.experimental import rnn
+
+    inputs, direct, hidden, expected = lstm_sample()
+    state, lengths = numpy.zeros((1, 2, 8), "float32"), numpy.full(2, 3, "int32")
+    weights = numpy.concatenate([direct.T.ravel(), hidden.T.ravel(), numpy.zeros(64, "float32")])
+    shape = {"input_size": 8, "hidden_size": 8, "num_layers": 1, "bidirectional": False}
+    arrays = [jax.numpy.asarray(array) for array in (inputs, state, state)]
+    if setting.gpu and setting.vendor == "nvidia":
+        result = rnn.lstm(*arrays, weights, lengths, dropout=0.0, **shape)[0]
+    else:
+        unpacked = rnn.unpack_lstm_weights(jax.numpy.asarray(weights), **shape)
+        result = rnn.lstm_ref(*arrays, *unpacked, lengths, dropout=0.0, **shape)[0]
+    return Seen(agree(result, expected, TF32), _place(result))
 
 
 def collective(setting: Setting) -> Seen:
@@ -159,5 +182,11 @@ def classifier(setting: Setting) -> Seen:
     return Seen(reached, _place(scores))
 
 
-COMPUTATIONS = (jit, grad, solver, fft, convolution, classifier)
-SUITE = Suite("jax", general=(plugin,), on_cpu=COMPUTATIONS, on_gpu=(devices, *COMPUTATIONS, collective))
+COMPUTATIONS = (jit, grad, solver, fft, random, sparse, convolution, recurrent, classifier)
+SUITE = Suite(
+    "jax",
+    general=(preflight_jax.plugin,),
+    on_cpu=COMPUTATIONS,
+    on_gpu=(devices, *COMPUTATIONS, collective),
+    preflight=(preflight_jax.load, preflight_jax.compile),
+)

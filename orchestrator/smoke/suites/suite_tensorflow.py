@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import preflight_tensorflow
 from harness import (
     CPU,
+    DRAWS,
     FLOAT32,
     TF32,
     Seen,
@@ -11,12 +13,17 @@ from harness import (
     Skip,
     Suite,
     agree,
+    batch_norm_of,
     correlation_of,
     descent_of,
+    linear_system,
+    lstm_sample,
+    normally_distributed,
     product_of,
     require,
     require_vendor,
     sample,
+    sparse_sample,
 )
 
 GREETING = "Hello, TensorFlow"
@@ -118,6 +125,59 @@ def convolution(setting: Setting) -> Seen:
     )
 
 
+def solver(setting: Setting) -> Seen:
+    matrix, column, solution = linear_system()
+    return _computed(_second().linalg.solve, (matrix, column), solution)
+
+
+def fft(setting: Setting) -> Seen:
+    import numpy
+
+    signal = sample(1024).astype("complex64")
+    return _computed(_second().signal.fft, (signal,), numpy.fft.fft(signal))
+
+
+def random(setting: Setting) -> Seen:
+    result = _second().random.normal((DRAWS,), seed=1)
+    return Seen(normally_distributed(result), _name(result.device))
+
+
+def sparse(setting: Setting) -> Seen:
+    """Multiplies a CSR matrix: other sparse operations do not call the vendor's library."""
+    import numpy
+
+    operations = _second().raw_ops
+    if not hasattr(operations, "SparseMatrixMatMul"):
+        raise Skip("it needs TensorFlow 2.1")
+
+    def multiply(left: Any, places: Any, right: Any) -> Any:
+        matrix = operations.DenseToCSRSparseMatrix(dense_input=left, indices=places)
+        return operations.SparseMatrixMatMul(a=matrix, b=right)
+
+    left, right = sparse_sample(), sample(32, 8, seed=1)
+    return _computed(multiply, (left, numpy.argwhere(left), right), product_of(left, right))
+
+
+def batch_norm(setting: Setting) -> Seen:
+    tf, images = _second(), sample(4, 8, 8, 8) * 2 + 1
+    return _computed(
+        lambda x: tf.compat.v1.nn.fused_batch_norm(x, tf.ones(8), tf.zeros(8), epsilon=1e-3)[0],
+        (images.transpose(0, 2, 3, 1),),
+        batch_norm_of(images, 1e-3).transpose(0, 2, 3, 1),
+    )
+
+
+def recurrent(setting: Setting) -> Seen:
+    """Runs an LSTM with the default settings, for which Keras calls cuDNN or MIOpen."""
+    import numpy
+
+    inputs, direct, hidden, expected = lstm_sample()
+    layer = _second().keras.layers.LSTM(8, return_sequences=True)
+    layer.build(inputs.shape)
+    layer.set_weights([direct, hidden, numpy.zeros(32, "float32")])
+    return _computed(layer, (inputs,), expected)
+
+
 def fit(setting: Setting) -> Seen:
     """From 2.11 on the optimiser is compiled by XLA, so this is where a missing libdevice shows."""
     import numpy
@@ -154,5 +214,11 @@ def xla(setting: Setting) -> Seen:
     return Seen(agree(result, numpy.sin(points) * numpy.exp(points), FLOAT32), _name(result.device))
 
 
-COMPUTATIONS = (product, convolution, fit, xla)
-SUITE = Suite("tensorflow", general=(backend, session), on_cpu=COMPUTATIONS, on_gpu=(devices, *COMPUTATIONS))
+COMPUTATIONS = (product, solver, fft, random, sparse, convolution, batch_norm, recurrent, fit, xla)
+SUITE = Suite(
+    "tensorflow",
+    general=(backend, session),
+    on_cpu=COMPUTATIONS,
+    on_gpu=(devices, *COMPUTATIONS),
+    preflight=(preflight_tensorflow.load, preflight_tensorflow.compile),
+)

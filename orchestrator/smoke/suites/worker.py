@@ -18,6 +18,7 @@ class Planned(NamedTuple):
     check: Check
     on_gpu: bool = False
     vital: bool = False  # the suite's later checks cannot run once it has failed
+    new_process: bool = False
 
 
 class Verdict(NamedTuple):
@@ -34,6 +35,8 @@ class Worker:
         self._child: Any = None
 
     def run(self, index: int, limit: float) -> Verdict:
+        if self._plan[index].new_process:
+            self.stop()
         if self._child is None:
             self._start()
         try:

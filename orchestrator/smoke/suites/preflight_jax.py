@@ -1,0 +1,142 @@
+"""Loads JAX's GPU plugin and compiles a kernel with it, on a machine that need not have a GPU."""
+
+import glob
+import importlib
+import os
+import sys
+from typing import Any, List
+
+from harness import Seen, Setting, Skip, require
+from preflight import check_cudnn_parts, open_library, targets_of, vendor_of
+
+PLATFORMS = {"amd": "rocm", "nvidia": "cuda"}
+# Not _prng and _triton: in the ROCm plugin 0.4.35 they never load, and JAX works without them.
+KERNEL_MODULES = ("_blas", "_linalg", "_rnn", "_solver", "_sparse", "{platform}_plugin_extension")
+# XLA opens these by their unversioned names up to JAX 0.4, and aborts if one is missing.
+OPENED_BY_ROCM_PLUGIN = ("libMIOpen.so", "libhipblaslt.so", "libhipfft.so")
+
+# XLA's GpuTargetConfigProto. Only the architecture matters to the compiler's output; the rest is plausible.
+DEVICE = """
+gpu_device_info {{
+  {architecture}
+  threads_per_warp: {warp} threads_per_block_limit: 1024 threads_per_core_limit: 2048
+  shared_memory_per_block: 49152 shared_memory_per_block_optin: 65536 shared_memory_per_core: 65536
+  registers_per_core_limit: 65536 registers_per_block_limit: 65536
+  block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
+  core_count: 100 fpus_per_core: 64 clock_rate_ghz: 1.5 l2_cache_size: 8388608
+  memory_bandwidth: 1000000000000 device_memory_size: 17179869184
+}}
+platform_name: "{platform}"
+dnn_version_info {{ major: 9 }}
+device_description_str: "{target}"
+"""
+
+
+def _installed(pattern: str) -> List[str]:
+    return [path for folder in sys.path for path in glob.glob(os.path.join(glob.escape(folder), pattern))]
+
+
+def _runtime(platform: str) -> str:
+    """Returns the path of the PJRT plugin, or "" for a jaxlib that has the platform built in."""
+    if _installed(f"jaxlib/{platform}/_solver*.so"):
+        return ""
+    runtime = _installed(f"jax_plugins/xla_{platform}*/xla_{platform}_plugin.so")
+    kernels = _installed(f"jax_{platform}*_plugin/_solver*.so")
+    for found, part in ((runtime, "pjrt"), (kernels, "plugin")):
+        require(found, f"jax-{platform}*-{part} is not installed, so JAX would fall back to the CPU")
+    return runtime[0]
+
+
+def _module_name(path: str) -> str:
+    return ".".join(path.split(os.sep)[-2:]).split(".cpython")[0].replace(".so", "")
+
+
+def plugin(setting: Setting) -> Seen:
+    """Finds the plugin as JAX's discovery does. This needs none of the GPU libraries."""
+    if setting.vendor is None:
+        raise Skip("the image is not meant for a GPU")
+    platform = PLATFORMS[setting.vendor]
+    runtime = _runtime(platform)
+    if not runtime:
+        return Seen(f"this jaxlib has {platform} built in")
+    package = importlib.import_module(_module_name(os.path.dirname(runtime)))
+    complaint = f"{package.__name__} has no initialize(), so JAX would fall back to the CPU"
+    require(hasattr(package, "initialize"), complaint)
+    return Seen(runtime)
+
+
+def _start(platform: str) -> str:
+    """Lets JAX discover its plugins, which preloads their libraries, and keeps it off any real GPU."""
+    import jax
+
+    runtime = _runtime(platform)
+    if not runtime:
+        raise Skip(f"this jaxlib has {platform} built in, and no plugin")
+    jax.config.update("jax_platforms", "cpu")
+    jax.devices()
+    return runtime
+
+
+def load(setting: Setting) -> Seen:
+    platform = PLATFORMS[vendor_of(setting)]
+    runtime = _start(platform)
+    import jax
+
+    require(hasattr(open_library(runtime), "GetPjrtApi"), f"{runtime} is not a PJRT plugin")
+    patterns = (f"jax_{platform}*_plugin/{name.format(platform=platform)}.*so" for name in KERNEL_MODULES)
+    modules = [_module_name(path) for pattern in patterns for path in _installed(pattern)[:1]]
+    for module in modules:
+        importlib.import_module(module)
+    if platform == "cuda":
+        _check_cuda_libraries(runtime, modules[0].partition(".")[0])
+    elif jax.__version_info__ < (0, 5):
+        for name in OPENED_BY_ROCM_PLUGIN:
+            open_library(name)
+    return Seen(f"the plugin and {len(modules)} kernel modules load, with every symbol resolved")
+
+
+def _check_cuda_libraries(runtime: str, kernels: str) -> None:
+    """Runs the version checks by which JAX refuses to start CUDA, less the two that ask the driver."""
+    from jax._src import xla_bridge
+
+    versions: Any = importlib.import_module(f"{kernels}._versions")
+    versions.cuda_runtime_get_version = versions.cuda_runtime_build_version
+    versions.cuda_device_count = lambda: 0
+    for owner in (importlib.import_module(_module_name(os.path.dirname(runtime))), xla_bridge):
+        if hasattr(owner, "_check_cuda_versions") and not os.environ.get("JAX_SKIP_CUDA_CONSTRAINTS_CHECK"):
+            owner._check_cuda_versions(raise_on_first_error=True)
+    check_cudnn_parts()
+
+
+def compile(setting: Setting) -> Seen:
+    """Compiles ahead of time, through the linker and the bitcode, or through ptxas and libdevice."""
+    platform = PLATFORMS[vendor_of(setting)]
+    runtime = _start(platform)
+    import jax
+
+    jax.config.update("jax_enable_compilation_cache", False)
+    targets = targets_of(setting)
+    for target in targets:
+        mesh = jax.sharding.Mesh([_absent_device(platform, runtime, target)], ("device",))
+        sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
+        points = jax.ShapeDtypeStruct((1000,), "float32", sharding=sharding)
+        # Both functions come from the device's maths library.
+        jax.jit(lambda x: jax.numpy.sin(x) * jax.numpy.log1p(x)).lower(points).compile()
+    return Seen(f"XLA compiled a kernel for {', '.join(targets)}")
+
+
+def _absent_device(platform: str, runtime: str, target: str) -> Any:
+    from jax._src import xla_bridge
+    from jax.experimental import topologies
+
+    if platform not in xla_bridge._topology_factories:  # some plugins register only if they see a GPU
+        xla_bridge.register_plugin(platform, library_path=runtime)
+    # JAX cannot tell which platform "gpu" means when it has no GPU (jax-ml/jax issue 23971).
+    xla_bridge.canonicalize_platform = lambda name: platform if name == "gpu" else name
+    if platform == "rocm":
+        architecture = f'rocm_compute_capability {{ gcn_arch_name: "{target}" }}'
+    else:
+        architecture = f"cuda_compute_capability {{ major: {target[3:-1]} minor: {target[-1]} }}"
+    warp = 64 if target.startswith("gfx9") else 32
+    config = DEVICE.format(architecture=architecture, warp=warp, platform=platform.upper(), target=target)
+    return topologies.get_topology_desc(target, platform, target_config=config, topology="1x1x1").devices[0]
