@@ -40,6 +40,18 @@ class Proof:
         statuses = {check.status for check in self.checks}
         return "passed" in statuses and "failed" not in statuses
 
+    @property
+    def not_imported(self) -> tuple[str, ...]:
+        """The frameworks that this run could not import, for lack of the host's ROCm or driver."""
+        skipped = (check.name.partition("/") for check in self.checks if check.status == "skipped")
+        return tuple(suite for suite, _, name in skipped if name == "import")
+
+    def replaces(self, earlier: Proof) -> bool:
+        """Whether this run makes an earlier one obsolete. It does not if it skipped what that one ran."""
+        skipped = {check.name for check in self.checks if check.status == "skipped"}
+        ran = {check.name for check in earlier.checks if check.status != "skipped"}
+        return (earlier.gpu, earlier.site) == (self.gpu, self.site) and not ran & skipped
+
 
 @dataclass(frozen=True, kw_only=True)
 class Artifact:
@@ -59,15 +71,18 @@ class Artifact:
     steps: tuple[tuple[str, float], ...] = ()  # title and seconds
     space: tuple[tuple[str, int], ...] = ()  # the largest folders, and their bytes before compression
     stamp: str = ""  # the SIF's size and times when `digest` was last found true
-    proofs: tuple[Proof, ...] = ()  # oldest first; the newest for each GPU and site
+    proofs: tuple[Proof, ...] = ()  # oldest first; see Proof.replaces
     pushed: tuple[str, ...] = ()  # references from which it can be pulled
 
     @property
     def verdict(self) -> Literal["untested", "failed", "cpu-tested", "gpu-tested"]:
-        """A failure on one GPU stands until it passes there, whatever has passed elsewhere."""
+        """A failure on one GPU stands until it passes there, whatever has passed elsewhere.
+
+        An image stays untested until one run has imported all of its frameworks.
+        """
         proofs = [proof for proof in self.proofs if proof.digest == self.digest]
-        if not proofs:
-            return "untested"
         if not all(proof.passed for proof in proofs):
             return "failed"
+        if all(proof.not_imported for proof in proofs):
+            return "untested"
         return "gpu-tested" if any(proof.gpu for proof in proofs) else "cpu-tested"

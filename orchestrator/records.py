@@ -134,7 +134,7 @@ def settle(root: Path, artifact: Artifact) -> None:
 
 
 def with_proof(artifact: Artifact, proof: Proof) -> Artifact:
-    kept = (old for old in artifact.proofs if (old.gpu, old.site) != (proof.gpu, proof.site))
+    kept = (old for old in artifact.proofs if not proof.replaces(old))
     return replace(artifact, proofs=(*kept, proof))
 
 

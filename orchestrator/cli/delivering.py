@@ -52,9 +52,15 @@ def built_images(
     return [artifact for artifact in found.values() if artifact]
 
 
+def why_untested(artifact: Artifact) -> str:
+    names = " and ".join(name for proof in artifact.proofs[-1:] for name in proof.not_imported)
+    reason = f": {names} cannot be imported without the host's GPU libraries" if names else ""
+    return f"has never been tested{reason}"
+
+
 def require_tested(artifact: Artifact) -> None:
     if artifact.verdict in ("untested", "failed"):
-        why = "failed its tests" if artifact.verdict == "failed" else "has never been tested"
+        why = "failed its tests" if artifact.verdict == "failed" else why_untested(artifact)
         raise OrchError(
             f"{artifact.id} {why}", fix=f"orch test {artifact.id}, or add --force to send it as it is"
         )

@@ -96,7 +96,7 @@ def _container_plan(
     site = delivering.site_for(name, artifact.profile, sites)
     warnings = delivering.misfits(site, artifact.profile, artifact)
     if artifact.verdict == "untested":
-        warnings.append(f"{artifact.id} has never been tested")
+        warnings.append(f"{artifact.id} {delivering.why_untested(artifact)}")
     elif not force:
         delivering.require_tested(artifact)
     for warning in warnings:

@@ -33,7 +33,10 @@ def tally(proof: Proof) -> str:
         f"{statuses.count(word)} {word}" for word in ("failed", "passed", "skipped") if word in statuses
     ]
     driver = f", driver {proof.driver}" if proof.driver else ""
-    return ", ".join([*counts, f"on {proof.gpu}{driver}" if proof.gpu else "with no GPU"])
+    summary = ", ".join([*counts, f"on {proof.gpu}{driver}" if proof.gpu else "with no GPU"])
+    if proof.passed and proof.not_imported:
+        return f"{summary}; {' and '.join(proof.not_imported)} could not be imported, and is not tested"
+    return summary
 
 
 def _kinship(check: Check) -> object:
