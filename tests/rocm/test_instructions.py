@@ -1,4 +1,4 @@
-"""Checks the emulator's instructions against the CPU, by compiling the same C for both."""
+"""Checks the emulator's instructions against the CPU."""
 
 import json
 import signal
@@ -21,13 +21,20 @@ EXPRESSIONS = {
 
 
 @pytest.fixture(scope="module")
-def compare(apptainer, built, host):
-    def run(cases):
-        argv = ["python", "/oracle/compare.py", json.dumps(cases)]
+def oracle(apptainer, built, host):
+    """A function that runs one of the scripts in oracle/ on the emulator."""
+
+    def run(script, *arguments):
+        argv = ["python", f"/oracle/{script}", *arguments]
         rocm, image = installation.cached("6", host), built("jax-rocm", "6.4.2")
         return emulated.run(apptainer, rocm, image, argv, host=host, binds=[f"{ORACLE}:/oracle:ro"])
 
     return run
+
+
+@pytest.fixture(scope="module")
+def compare(oracle):
+    return lambda cases: oracle("compare.py", json.dumps(cases))
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +49,13 @@ def test_an_instruction_agrees_with_the_cpu(reports, mnemonic, kind):
     report = reports[mnemonic, kind]
     assert mnemonic in report["instructions"], "clang no longer uses it for this expression"
     assert report["differences"] == []
+
+
+def test_rocblas_multiplies_matrices_of_every_type_exactly(oracle):
+    kinds = ("int8", "bfloat16", "float16", "float32", "float64", "complex64", "complex128")
+    done = oracle("products.py", *kinds)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == dict.fromkeys(kinds, 0)
 
 
 def test_a_disagreement_is_reported(compare):

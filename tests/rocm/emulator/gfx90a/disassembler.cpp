@@ -41,11 +41,28 @@ struct Comgr {
   }
 };
 
-}  // namespace
-
-Disassembly disassemble(u64 address) {
+Disassembly ask_comgr(u64 address) {
   static const Comgr comgr;
   Disassembly result;
   if (comgr.disassemble(comgr.handle, address, &result, &result.size) != 0) result.size = 0;
   return result;
+}
+
+// LLVM 21 rejects the VOP3 form of v_cmpx unless its destination is EXEC, yet rocBLAS has others. One bit of
+// the opcode turns it into v_cmp, which LLVM accepts.
+Disassembly disassemble_cmpx(u64 bits) {
+  constexpr u64 VOP3 = 0b110100, WRITES_EXEC = 0x10, FIRST_COMPARISON = 0x20, LAST_COMPARISON = 0xff;
+  u64 opcode = bit_field(bits, 16, 10);
+  if (bit_field(bits, 26, 6) != VOP3 || opcode < FIRST_COMPARISON || opcode > LAST_COMPARISON) return {};
+  bits &= ~(WRITES_EXEC << 16);
+  Disassembly result = ask_comgr(u64(&bits));
+  if (result.size) result.text.insert(strlen("v_cmp"), "x");
+  return result;
+}
+
+}  // namespace
+
+Disassembly disassemble(u64 address) {
+  Disassembly result = ask_comgr(address);
+  return result.size ? result : disassemble_cmpx(*reinterpret_cast<u64 *>(address));
 }

@@ -14,7 +14,8 @@ enum class Half { WHOLE, LOW, HIGH };
 
 // Out of range, a load gives 0 and a store does nothing.
 template <class T, int count = 1, Half half = Half::WHOLE>
-void load_lanes(Wave &wave, const auto &space, int first_register, u32 offset = 0) {
+[[gnu::always_inline]] inline void load_lanes(Wave &wave, const auto &space, int first_register,
+                                              u32 offset = 0) {
   Lanes<u32> *registers = wave.vgpr + first_register;
   for (int lane : LanesOf{wave.exec()}) {
 #pragma GCC unroll 4
@@ -27,7 +28,8 @@ void load_lanes(Wave &wave, const auto &space, int first_register, u32 offset = 
 }
 
 template <class T, int count = 1, Half half = Half::WHOLE>
-void store_lanes(Wave &wave, const auto &space, int first_register, u32 offset = 0) {
+[[gnu::always_inline]] inline void store_lanes(Wave &wave, const auto &space, int first_register,
+                                               u32 offset = 0) {
   const Lanes<u32> *registers = wave.vgpr + first_register;
   for (int lane : LanesOf{wave.exec()}) {
 #pragma GCC unroll 4
