@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 
 from orchestrator import facts
 from orchestrator.artifact import Profile
-from orchestrator.audit import compilers, fit, libraries, partners, startup, targets
+from orchestrator.audit import compilers, fit, libraries, partners, releases, stack, startup, targets
 from orchestrator.audit.contents import Contents
 from orchestrator.audit.frameworks import Framework, table
 from orchestrator.audit.subject import Subject
+from orchestrator.facts.switches import switched_off
 from orchestrator.host import Host
 from orchestrator.model import Finding
 from orchestrator.sites import Site
@@ -88,12 +89,26 @@ def _framework(framework: Framework, subject: Subject, aim: Aim) -> Iterator[Fin
         return
     process = startup.load(framework, subject.machine)
     yield from libraries.check(process, absent_rocm=aim.absent_rocm)
+    yield from stack.check(process, absent_rocm=aim.absent_rocm)
+    yield from releases.check(process)
+    yield from _variables(framework, subject, aim)
+    yield from partners.check_triton(framework)
     yield from partners.check_jax_plugin(framework)
     yield from partners.check_cudnn(process)
     yield from compilers.check(process, aim.profile.gpus, absent_rocm=aim.absent_rocm)
     yield from targets.check(process, aim.profile.gpus)
     for site in aim.sites:
         yield from fit.check_driver(process, site)
+
+
+def _variables(framework: Framework, subject: Subject, aim: Aim) -> Iterator[Finding]:
+    """An environment's variables are those of the current shell, and a job may have others."""
+    variables, vendor = framework.python.variables, framework.vendor
+    for name, finding in (
+        switched_off(variables.values, [framework.name], vendor, aim.profile.gpus) if vendor else ()
+    ):
+        is_certain = subject.is_image and name not in variables.doubtful
+        yield finding if is_certain else replace(finding, level="warning")
 
 
 def _cpu_only(framework: Framework, aim: Aim) -> Finding:

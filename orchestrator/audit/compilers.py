@@ -1,15 +1,16 @@
-"""Whether the compilers and their files are where the framework will look when it makes a kernel."""
+"""Checks that the compilers and their files are where the framework looks, and that it can use them."""
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from orchestrator.audit import elf
+from orchestrator.audit import bitcode, elf, programs
 from orchestrator.audit.frameworks import Framework, table
 from orchestrator.audit.startup import Process
 from orchestrator.audit.targets import check_toolkit, nvrtc_version
-from orchestrator.facts.versions import span
+from orchestrator.facts.versions import compare, span
 from orchestrator.model import Finding
 from orchestrator.recipe import ROCM_ROOT
 
@@ -19,37 +20,94 @@ _PLACES_SHOWN = 6
 def check(process: Process, gpus: Sequence[str], *, absent_rocm: str | None) -> Iterator[Finding]:
     framework = process.framework
     files = [table("frameworks")["file"][name] for name in framework.build.get("files", ())]
-    rocm = _rocm_folders(framework) if files and framework.vendor == "amd" else {}
     for file in files:
-        if (nvrtc_version(process) or framework.built_for("cuda")) not in span(file.get("cuda", "..")):
-            continue
-        later = (
-            places
-            for versions, places in file.get("later", {}).items()
-            if framework.version in span(versions)
+        if _applies(process, file):
+            yield from _check_file(process, file, gpus, absent_rocm)
+
+
+def _applies(process: Process, file: Mapping[str, Any]) -> bool:
+    framework = process.framework
+    hip = (name.rpartition(".")[2] for name in framework.links if name.startswith("libamdhip64.so."))
+    return (
+        (nvrtc_version(process) or framework.built_for("cuda")) in span(file.get("cuda", ".."))
+        and ("hip" not in file or next(hip, "0") in span(file["hip"]))
+        and ("with" not in file or bool(framework.python.glob(file["with"])))
+    )
+
+
+def _check_file(
+    process: Process, file: Mapping[str, Any], gpus: Sequence[str], absent_rocm: str | None
+) -> Iterator[Finding]:
+    framework, templates = process.framework, _templates(process.framework, file)
+    rocm = (
+        _rocm_folders(framework) if any("{llvm}" in each or "{bitcode}" in each for each in templates) else {}
+    )
+    places, there = framework.places(templates, **rocm), framework.existing(templates, **rocm)
+    problems = {path: _problem(process, path, file, gpus) for path in there[:_PLACES_SHOWN]}
+    if usable := [path for path, problem in problems.items() if not problem]:
+        yield Finding(level="info", message=f"{framework.title} finds {usable[0]}")
+        if file["title"] == "ptxas":
+            yield from _ptxas(framework, usable[0], [gpu for gpu in gpus if gpu.startswith("sm_")])
+        if "reads" in file:
+            yield from _newer_bitcode(framework, usable[0], file)
+    elif absent_rocm and places and places[0].startswith(f"{ROCM_ROOT}/"):
+        yield Finding(level="info", message=f"expected from the host's ROCm {absent_rocm}: {places[0]}")
+    else:
+        shown = ", ".join(places[:_PLACES_SHOWN]) + (", ..." if len(places) > _PLACES_SHOWN else "")
+        verb, why = (
+            ("cannot use", problems[there[0]]) if there else ("will not find", f"it looks for {shown}")
         )
-        templates = [*file["places"], *(place for places in later for place in places)]
-        places = framework.places(templates, **rocm)
-        there = framework.existing(templates, **rocm)
-        if usable := [path for path in there if _is_usable(framework, path, file)]:
-            yield Finding(level="info", message=f"{framework.title} finds {usable[0]}")
-            if file["title"] == "ptxas":
-                yield from _ptxas(framework, usable[0], [gpu for gpu in gpus if gpu.startswith("sm_")])
-        elif absent_rocm and places and places[0].startswith(f"{ROCM_ROOT}/"):
-            yield Finding(level="info", message=f"expected from the host's ROCm {absent_rocm}: {places[0]}")
-        else:
-            shown = ", ".join(places[:_PLACES_SHOWN]) + (", ..." if len(places) > _PLACES_SHOWN else "")
-            why = f"{there[0]} is empty, or cannot be run" if there else f"it looks for {shown}"
-            yield Finding(
-                level="error" if framework.version in span(file.get("required", "..")) else "warning",
-                message=f"{framework.title} will not find {file['title']} when it compiles a kernel: {why}",
-                fix=file["fix"],
-            )
+        required = file.get("required", "..")
+        yield Finding(
+            level="error" if required and framework.version in span(required) else "warning",
+            message=f"{framework.title} {verb} {file['title']} when it compiles a kernel: {why}",
+            fix=file["fix"],
+        )
 
 
-def _is_usable(framework: Framework, path: str, file: Mapping[str, Any]) -> bool:
-    entry = framework.python.tree.file(path)
-    return bool(entry and entry.size and (entry.mode & 0o111 or not file.get("program")))
+def _templates(framework: Framework, file: Mapping[str, Any]) -> list[str]:
+    if chosen := framework.python.variables.values.get(file.get("chosen_by", "")):
+        return [chosen if "/" in chosen else f"{{PATH}}/{chosen}"]
+    later = (
+        places for versions, places in file.get("later", {}).items() if framework.version in span(versions)
+    )
+    return [*file["places"], *(place for places in later for place in places)]
+
+
+def _problem(process: Process, path: str, file: Mapping[str, Any], gpus: Sequence[str]) -> str:
+    """Returns why the file, or one that goes with it, cannot be used; "" if it can."""
+    python = process.framework.python
+    if file.get("program"):
+        obstacle = programs.obstacle(python, path, process.loader.machine)
+        return obstacle and f"{path} {obstacle}"
+    numbers = [gpu.removeprefix("gfx") for gpu in gpus if gpu.startswith("gfx")]
+    beside = [
+        name.format(gfx=gfx) for name in file.get("beside", ()) for gfx in (numbers if "{" in name else [""])
+    ]
+    for each in (path, *(f"{posixpath.dirname(path)}/{name}" for name in beside)):
+        entry = python.tree.file(each)
+        if not (entry and entry.size):
+            return f"{each} is {'empty' if entry else 'missing'}"
+        if each.endswith(".bc"):
+            try:
+                bitcode.producer(entry)
+            except elf.Damaged as error:
+                return f"{each} {error}"
+    return ""
+
+
+def _newer_bitcode(framework: Framework, path: str, file: Mapping[str, Any]) -> Iterator[Finding]:
+    """LLVM reads the bitcode of earlier releases, but not of later ones."""
+    tree = framework.python.tree
+    entry, binaries = tree.file(path), filter(None, map(tree.file, framework.binaries("main")[:4]))
+    written = bitcode.producer(entry) if entry else ""
+    found = (elf.constant(binary, rb"LLVM ?(\d\d)\.\d+\.\d+git") for binary in binaries)
+    if written and (own := next(filter(None, found), "")) and compare(written, own) > 0:
+        yield Finding(
+            level="error" if framework.version in span(file["reads"]) else "warning",
+            message=f"{framework.title} has LLVM {own}, which cannot read {path} from LLVM {written}",
+            fix=f"use an older ROCm, whose LLVM is {own} at most, or a newer {framework.title.split()[0]}",
+        )
 
 
 def _rocm_folders(framework: Framework) -> dict[str, Sequence[str]]:

@@ -6,6 +6,7 @@ than this does for all of a framework's. The tests hold the two against each oth
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 import struct
@@ -16,11 +17,13 @@ from typing import Any
 from orchestrator.sif.reader import Entry
 
 _MACHINES = {62: "x86_64", 183: "aarch64", 21: "ppc64le", 243: "riscv64"}
-_LOAD, _DYNAMIC = 1, 2
+_LOAD, _DYNAMIC, _INTERPRETER, _STACK = 1, 2, 3, 0x6474E551
+_EXECUTABLE = 1
 _NEEDED, _STRINGS, _SONAME, _RPATH, _RUNPATH = 1, 5, 14, 15, 29
 _VERSIONS_DEFINED, _VERSIONS_NEEDED = 0x6FFFFFFC, 0x6FFFFFFE
 _WEAK = 2
 _MAX_RECORDS = 1024
+_MAX_UNDEFINED = 1 << 15
 _MAX_TABLE = 4 << 20
 _MAX_CONSTANTS, _CHUNK = 1 << 28, 1 << 20
 _MAX_NAME, _MAX_SEARCH_PATH = 512, 1 << 16  # bazel writes search paths of many kilobytes
@@ -44,6 +47,8 @@ class Elf:
     defines: frozenset[str]  # symbol versions, such as GLIBC_2.34
     requires: Mapping[str, frozenset[str]]  # symbol versions, by library
     sources: Mapping[int, str]  # the library behind each of the version numbers that its symbols carry
+    executable_stack: bool = False
+    interpreter: str = ""  # of a program
 
 
 def unpack(file: Entry, offset: int, layout: str) -> tuple[Any, ...]:
@@ -60,8 +65,10 @@ def read(file: Entry) -> Elf:
     word, order, machine, table, count = unpack(file, 4, "BB12xH12xQ16xH")
     if (word, order) != (2, 1):
         raise Foreign("is not for a 64-bit little-endian machine")
-    # Kind, offset, address and size in the file.
-    segments = [unpack(file, table + 56 * n, "I4xQQ8xQ") for n in range(min(count, _MAX_RECORDS))]
+    # Kind, flags, offset, address and size in the file.
+    headers = [unpack(file, table + 56 * n, "IIQQ8xQ") for n in range(min(count, _MAX_RECORDS))]
+    segments = [(kind, *extent) for kind, _, *extent in headers]
+    stacks = [flags for kind, flags, *_ in headers if kind == _STACK]
     loaded = [segment[1:] for segment in segments if segment[0] == _LOAD]
     if not loaded or any(offset + size > file.size for offset, _, size in loaded):
         raise Damaged("is cut short")
@@ -108,6 +115,11 @@ def read(file: Entry) -> Elf:
         defines=frozenset(defines),
         requires=requires,
         sources=sources,
+        # On x86, a binary that does not say is taken to need one.
+        executable_stack=bool(stacks[-1] & _EXECUTABLE) if stacks else _MACHINES.get(machine) == "x86_64",
+        interpreter=next(
+            (_string(file, at, _MAX_NAME) for kind, at, *_ in segments if kind == _INTERPRETER), ""
+        ),
     )
 
 
@@ -137,6 +149,42 @@ def imports(file: Entry, numbers: Collection[int]) -> Iterator[tuple[int, bytes]
             name, binding = unpack(file, symbols[0] + 24 * index, "IB")
             if binding >> 4 != _WEAK:
                 yield number, file.read(names[0] + name, _MAX_NAME).partition(b"\0")[0]
+
+
+def undefined(file: Entry) -> list[bytes]:
+    """Returns the symbols that it cannot load without. Linkers put nearly all of them first in the table."""
+    symbols, names = section(file, ".dynsym"), section(file, ".dynstr")
+    if not (symbols and names):
+        return []
+    data = file.read(symbols[0], min(symbols[1], 24 * _MAX_UNDEFINED))
+    entries = struct.iter_unpack("<IBxH16x", data[: len(data) // 24 * 24])
+    offsets = sorted(name for name, info, home in entries if name and not home and info >> 4 != _WEAK)
+    return [file.read(names[0] + offset, _MAX_NAME).partition(b"\0")[0] for offset in offsets]
+
+
+def not_exported(file: Entry, wanted: list[bytes]) -> list[bytes]:
+    """Returns those of these symbols that it does not define, by a look-up in its GNU hash table."""
+    hashes, symbols, names = (section(file, name) for name in (".gnu.hash", ".dynsym", ".dynstr"))
+    if not (hashes and symbols and names):
+        known = symbol_names(file)
+        return [] if known is None else [name for name in wanted if name + b"\0" not in known]
+    count, first, filter_words = unpack(file, hashes[0], "III")
+    buckets = hashes[0] + 16 + 8 * filter_words
+
+    def defines(name: bytes) -> bool:
+        code = functools.reduce(lambda code, byte: (code * 33 + byte) & 0xFFFFFFFF, name, 5381)
+        (start,) = unpack(file, buckets + 4 * (code % count), "I") if count else (0,)
+        for index in range(start, start + _MAX_RECORDS) if start >= max(first, 1) else ():
+            (link,) = unpack(file, buckets + 4 * (count + index - first), "I")
+            if link | 1 == code | 1:
+                offset, home = unpack(file, symbols[0] + 24 * index, "I2xH")
+                if home and file.read(names[0] + offset, len(name) + 1) == name + b"\0":
+                    return True
+            if link & 1:
+                break
+        return False
+
+    return [name for name in wanted if not defines(name)]
 
 
 def symbol_names(file: Entry) -> bytes | None:

@@ -7,7 +7,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,12 @@ class Framework:
         found = re.search(self.build[toolkit], self.description) if toolkit in self.build else None
         return found[1][:16] if found else ""
 
+    @cached_property
+    def links(self) -> tuple[str, ...]:
+        """The libraries that its own GPU binaries link."""
+        paths = (*self.binaries("main"), *self.binaries("modules"))
+        return tuple(dict.fromkeys(name for path in paths for name in _links(self.python, path)))
+
     def binaries(self, key: str) -> tuple[str, ...]:
         return self.python.glob(*self.build.get(key, ()))
 
@@ -70,6 +76,7 @@ class Framework:
         """Paths from templates, each of which starts with one placeholder at most."""
         python, values = self.python, self.python.variables.values
         on_path = values.get("PATH", "").split(":")
+        installation = posixpath.dirname(posixpath.dirname(python.tree.resolve(python.program) or ""))
         known = {
             "site": python.sites,
             "prefix": [python.prefix],
@@ -79,6 +86,7 @@ class Framework:
                 :1
             ],
             "cuda": [cut(self.built_for("cuda"), 2)] if self.built_for("cuda") else [],
+            "include": [f"{installation}/include/python{python.version}"],
             "PATH": on_path,
             **extra,
         }

@@ -77,6 +77,20 @@ def bundles(file: Entry) -> Iterator[frozenset[Code]]:
                 yield codes
 
 
+def is_cut_short(file: Entry) -> bool:
+    """Whether an AMD code object, plain or compressed, is shorter than its own header says."""
+    try:
+        magic, version = elf.unpack(file, 0, "4sH")
+        if magic == b"\x7fELF":
+            table, count = elf.unpack(file, 40, "Q12xH")
+            return bool(table + 64 * count > file.size)
+        if magic == _COMPRESSED_BUNDLE and version in (2, 3):
+            return bool(elf.unpack(file, 8, _COMPRESSED_HEADERS[version])[0] > file.size)
+    except elf.Damaged:
+        return True
+    return False
+
+
 def _fatbin(file: Entry, start: int, limit: int) -> tuple[frozenset[Code], int]:
     magic, header, size = elf.unpack(file, start, "4s2xHQ")
     offset, end, codes = start + header, start + header + size, set()

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import fnmatch
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from orchestrator.audit import elf
+from orchestrator.audit import elf, symbols
 from orchestrator.audit.frameworks import Framework, table
 from orchestrator.audit.loader import Fault, Library
 from orchestrator.audit.startup import Process, lookup, stem
@@ -17,6 +16,7 @@ from orchestrator.model import Finding
 from orchestrator.recipe import ROCM_ROOT
 
 _MAX_FAULTS = 200
+_LARGEST_STUB = 2 << 20
 
 
 def check(process: Process, *, absent_rocm: str | None) -> Iterator[Finding]:
@@ -29,8 +29,10 @@ def check(process: Process, *, absent_rocm: str | None) -> Iterator[Finding]:
                 level="error", message=f"{framework.title} lacks more libraries than are listed here"
             )
             break
-        # "Any version of it" adds nothing to a fault that names the version.
-        if not (fault.name.endswith("*") and any(stem(name) == stem(fault.name) for _, name in faults)):
+        # A name with no version adds nothing to a fault that names the version.
+        if not (
+            fault.name.endswith(("*", ".so")) and any(stem(name) == stem(fault.name) for _, name in faults)
+        ):
             faults.setdefault((fault.kind, fault.name), fault)
     needed, driver, rocm = {fault.name for fault in process.needed}, [], []
     for fault in faults.values():
@@ -47,7 +49,7 @@ def check(process: Process, *, absent_rocm: str | None) -> Iterator[Finding]:
     if absent_rocm and rocm:
         yield from _expected(process, rocm, absent_rocm)
     yield from _stubs(process)
-    yield from _symbols(process)
+    yield from symbols.check(process)
     count = len(set(loader.loaded.values()))
     if needed <= {*driver, *(fault.name for fault in rocm)}:
         yield Finding(level="info", message=f"{framework.title} finds every library for its {count} binaries")
@@ -87,6 +89,8 @@ def _missing(framework: Framework, fault: Fault, verb: str) -> Finding:
             return Finding(level="warning", message=f"{message}, unless a script adds that folder", fix=fix)
     elif versions := sorted((path for path in files if not path.endswith(".so")), key=len):
         message += f"; {versions[0]} is not the name that it asks for"
+        if fault.name.endswith(".so") and (package := lookup("amd", name)):
+            fix = f"install ROCm's {package}-dev, or make {name} a link to that file"
     return Finding(level="error", message=message, fix=fix)
 
 
@@ -133,9 +137,8 @@ def _stubs(process: Process) -> Iterable[Finding]:
     libraries: Iterable[Library] = dict.fromkeys(process.loader.loaded.values())
     for library in libraries:
         folder = posixpath.dirname(library.path)
-        if "/stubs/" in (tree.resolve(library.path) or "") and (
-            folder in searched or not _is_driver(library.name)
-        ):
+        is_stub = "/stubs/" in (tree.resolve(library.path) or "") or _calls_itself_a_stub(library)
+        if is_stub and (folder in searched or not _is_driver(library.name)):
             message = (
                 f"{library.path} is a stub that cannot use a GPU, and it is found before the real library"
             )
@@ -144,22 +147,7 @@ def _stubs(process: Process) -> Iterable[Finding]:
             )
 
 
-def _symbols(process: Process) -> Iterator[Finding]:
-    """NVIDIA adds functions under one symbol version, so a mix of two toolkits shows only in the names."""
-    loaded, tree = process.loader.loaded, process.framework.python.tree
-    for library in dict.fromkeys(loaded.values()):
-        sources = {
-            n: loaded[name]
-            for n, name in library.elf.sources.items()
-            if name in loaded and lookup("nvidia", name)
-        }
-        with contextlib.suppress(elf.Damaged):  # in section headers, which the loader never reads
-            names = {source: elf.symbol_names(source.file) for source in set(sources.values())}
-            tree.spend(sum(len(known or b"") for known in names.values()) // 256)
-            for number, symbol in elf.imports(library.file, sources) if sources else ():
-                if (known := names[sources[number]]) and symbol + b"\0" not in known:
-                    source, lacks = tree.resolve(sources[number].path), symbol.decode(errors="replace")
-                    message = f"{source} is too old: it lacks {lacks}, which {library.name} needs"
-                    fix = "take both from one CUDA release; LD_LIBRARY_PATH may be bringing in another"
-                    yield Finding(level="error", message=message, fix=fix)
-                    break
+def _calls_itself_a_stub(library: Library) -> bool:
+    """A copy of one of NVIDIA's stubs is still known by the warning that its functions print."""
+    is_candidate = library.file.size < _LARGEST_STUB and lookup("nvidia", library.name)
+    return bool(is_candidate and elf.constant(library.file, rb"(stub version)"))

@@ -54,6 +54,7 @@ class Loader:
         self._program: Library | None = None
         self._by_path: dict[str, Library] = {}
         self.loaded: dict[str, Library] = {}  # by every name that finds them
+        self.at_start: tuple[Library, ...] = ()  # the program and what is loaded before it runs
         self.faults: list[Fault] = []
 
     def start(self, program: str) -> None:
@@ -68,6 +69,7 @@ class Loader:
             faults = len(self.faults)
             self.open(name)
             del self.faults[faults:]  # the loader says so, and goes on
+        self.at_start = tuple(self._by_path.values())
 
     def open(self, name: str, caller: Library | None = None) -> Library | None:
         """dlopen, which is told a path, a name, or a name with `*` for any version of it."""
@@ -90,6 +92,10 @@ class Loader:
         yield from self._expand(self._variables.get("LD_LIBRARY_PATH", "").replace(";", ":"), self._program)
         if library:
             yield from self._expand(library.elf.runpath, library)
+
+    @property
+    def machine(self) -> str:
+        return self._machine
 
     @cached_property
     def default_folders(self) -> tuple[str, ...]:

@@ -1,14 +1,14 @@
-"""Whether the packages beside a framework are the ones it was built with: NumPy, cuDNN and JAX's parts."""
+"""Checks the packages beside a framework: NumPy, cuDNN, Triton and the parts of JAX."""
 
 from __future__ import annotations
 
-import posixpath
 import re
 from collections.abc import Iterator
 
 from packaging.requirements import Requirement
 
 from orchestrator.audit.frameworks import Framework
+from orchestrator.audit.releases import cudnn_release
 from orchestrator.audit.startup import Process
 from orchestrator.facts.versions import compare, cut, distance, numbers, span
 from orchestrator.model import Finding
@@ -32,22 +32,34 @@ def check_numpy(framework: Framework) -> Iterator[Finding]:
 
 
 def _broken_bounds(framework: Framework, numpy: str) -> str:
+    for wanted in _requirements(framework, "numpy"):
+        if not wanted.specifier.contains(numpy, prereleases=True):
+            return str(wanted.specifier)
+    return ""
+
+
+def _requirements(framework: Framework, pattern: str) -> Iterator[Requirement]:
+    """Yields what the framework's metadata requires, of the packages whose names match."""
     python = framework.python
     paths = python.glob(f"{framework.facts['package']}*-{framework.version}*.dist-info/METADATA")
-    lines = re.findall(
-        r"^Requires-Dist: (numpy\b[^\n]{0,200})", python.tree.text(paths[0]) if paths else "", re.M
-    )
-    for line in lines[:16]:
+    metadata = python.tree.text(paths[0]) if paths else ""
+    for line in re.findall(rf"^Requires-Dist: ((?:{pattern})\b[^\n]{{0,200}})", metadata, re.M)[:16]:
         try:
             wanted = Requirement(line)
             applies = not wanted.marker or wanted.marker.evaluate(
                 {"python_version": python.version, "extra": ""}
             )
-            if wanted.name == "numpy" and applies and not wanted.specifier.contains(numpy, prereleases=True):
-                return str(wanted.specifier)
         except (ValueError, KeyError):
-            continue  # pip would not have installed it; there is nothing to hold NumPy to
-    return ""
+            continue  # pip would not have installed it
+        if applies and re.fullmatch(pattern, wanted.name):
+            yield wanted
+
+
+def check_triton(framework: Framework) -> Iterator[Finding]:
+    if framework.name == "pytorch" and not framework.python.glob("triton/__init__.py*"):
+        for wanted in _requirements(framework, "(?:pytorch-)?triton(?:-rocm)?"):
+            message = f"Triton is missing: {framework.title} needs it for torch.compile"
+            yield Finding(level="error", message=message, fix=f"install '{wanted.name}{wanted.specifier}'")
 
 
 def check_jax_plugin(framework: Framework) -> Iterator[Finding]:
@@ -59,7 +71,12 @@ def check_jax_plugin(framework: Framework) -> Iterator[Finding]:
     plugin, jaxlib = f"jax_{found[1]}_plugin", python.installed("jaxlib")
     fix = f"install {plugin.replace('_', '-')} and jax-{found[1]}-pjrt in jaxlib's version"
     version = python.installed(plugin)
-    if not python.glob("jaxlib"):
+    if not python.glob(f"jax_plugins/xla_{found[1]}/__init__.py*"):
+        message = (
+            f"{framework.title} cannot register its plugin: jax_plugins/xla_{found[1]} has no __init__.py"
+        )
+        yield Finding(level="error", message=message, fix=fix)
+    elif not python.glob("jaxlib"):
         yield Finding(
             level="error", message=f"jaxlib is missing: {framework.title} needs it", fix="install it"
         )
@@ -86,9 +103,6 @@ def check_cudnn(process: Process) -> Iterator[Finding]:
     library = process.loader.loaded.get(f"libcudnn.so.{cut(wanted[1], 1)}") if wanted else None
     if not (wanted and library):
         return
-    real = tree.resolve(library.path) or ""
-    header = tree.text(f"{posixpath.dirname(real)}/../include/cudnn_version.h")
-    minor = re.search(r"\.so\.\d\.(\d{1,3})\b", real) or re.search(r"#define CUDNN_MINOR (\d{1,3})\b", header)
-    if minor and compare(version := f"{cut(wanted[1], 1)}.{minor[1]}", wanted[1]) < 0:
+    if (version := cudnn_release(tree, library)) and compare(version, wanted[1]) < 0:
         message = f"{framework.title} asks for cuDNN {wanted[1]} or later, and {library.path} is {version}"
         yield Finding(level="warning", message=message, fix=f"install cuDNN {wanted[1]}")

@@ -5,12 +5,13 @@ from __future__ import annotations
 import fnmatch
 import posixpath
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.audit import elf
 from orchestrator.audit.frameworks import Framework, table
-from orchestrator.audit.loader import Fault, Loader
+from orchestrator.audit.loader import Fault, Library, Loader
 from orchestrator.facts.versions import cut, span
 
 DRIVER = "libcuda.so.1"
@@ -46,15 +47,24 @@ def load(framework: Framework, machine: str) -> Process:
     for path in framework.binaries("modules"):
         loader.open(path)
     for library in dict.fromkeys(loader.loaded.values()):
-        for pattern, names in table("libraries")["opens"].items():
-            for name in names if fnmatch.fnmatchcase(library.elf.soname or "", pattern) else ():
-                loader.open(name, library)
+        for name in _opened_by(library):
+            loader.open(name, library)
     if framework.vendor == "nvidia":
         loader.open(DRIVER, caller)
     needed = len(loader.faults)
     for name in build.get("may_open", ()):
         loader.open(_file_name(framework, name), caller)
     return Process(framework, loader, loader.faults[:needed], loader.faults[needed:])
+
+
+def _opened_by(library: Library) -> Iterator[str]:
+    """Yields the libraries that a vendor's library opens at its first use."""
+    soname = library.elf.soname or ""
+    for pattern, names in table("libraries")["opens"].items():
+        yield from names if fnmatch.fnmatchcase(soname, pattern) else ()
+    for pattern, constant in table("libraries")["opens_constant"].items():
+        if fnmatch.fnmatchcase(soname, pattern) and (name := elf.constant(library.file, constant.encode())):
+            yield name
 
 
 def _preloads(framework: Framework) -> Callable[[str], Sequence[str]]:
@@ -75,6 +85,8 @@ def _holds(framework: Framework, releases: Mapping[str, str | bool], library: st
 
 def _file_name(framework: Framework, name: str) -> str:
     """With a `*` where the build does not tell which version it opens."""
+    if "unversioned" in framework.build and framework.version in span(framework.build["unversioned"]):
+        return f"lib{name}.so"
     cuda = framework.built_for("cuda")
     rows = (row for versions, row in table("libraries")["numbers"].items() if cuda and cuda in span(versions))
     number = framework.built_for("cudnn") if name == "cudnn" else next((row.get(name) for row in rows), None)

@@ -7,7 +7,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 
 from orchestrator import facts
-from orchestrator.audit import elf, kernels
+from orchestrator.audit import elf, kernels, tensile
 from orchestrator.audit.frameworks import Framework, table
 from orchestrator.audit.kernels import Code
 from orchestrator.audit.startup import Process, stem
@@ -110,17 +110,14 @@ def _vendor_libraries(process: Process, target: str) -> Iterator[Finding]:
     """These mix bundles for one GPU with bundles for all, so one that runs on the target is enough."""
     tree, gpu = process.framework.python.tree, facts.gpu_title(target)
     for library in dict.fromkeys(process.loader.loaded.values()):
-        lacks, path = False, tree.resolve(library.path) or library.path
-        if stem(library.name) in table("libraries")["kernels"]:
+        if stem(library.name) == "rocblas":
+            yield from tensile.check(process, library, target)
+        elif stem(library.name) in table("libraries")["kernels"]:
+            path = tree.resolve(library.path) or library.path
             try:
                 fits = (kernels.fit(bundle, target) for bundle in kernels.bundles(library.file))
-                lacks = next(fits, None) == "none" and all(fit == "none" for fit in fits)
+                if next(fits, None) == "none" and all(fit == "none" for fit in fits):
+                    fix = f"install a release of it that has {target}"
+                    yield Finding(level="error", message=f"{path} holds no code for {gpu}", fix=fix)
             except elf.Damaged:
                 yield Finding(level="warning", message=f"unknown which GPUs {path} holds code for")
-        elif stem(library.name) == "rocblas":
-            # Its kernels lie beside it, in files or folders that are named after the GPU.
-            names = tree.list(f"{posixpath.dirname(path)}/rocblas/library")
-            lacks = any("gfx" in name for name in names) and not any(target in name for name in names)
-        if lacks:
-            fix = f"install a release of it that has {target}"
-            yield Finding(level="error", message=f"{path} holds no code for {gpu}", fix=fix)

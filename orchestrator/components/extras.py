@@ -5,9 +5,11 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
 
 from orchestrator.components.stack import Part, Stack
+from orchestrator.facts.switches import switched_off
 from orchestrator.facts.tables import source
 from orchestrator.model import Finding, Variant
 
@@ -17,6 +19,7 @@ _PIN = re.compile(r"(?:[\w.-]+::)?([A-Za-z0-9][\w.-]*)\s*(?:\[[^]]*\])?\s*([<>=!
 def check(stack: Stack, parts: Mapping[str, Part]) -> Iterator[Finding]:
     yield from _check_pins(stack, parts)
     yield from _check_variables(stack.variant)
+    yield from _check_switches(stack)
 
 
 def _check_pins(stack: Stack, parts: Mapping[str, Part]) -> Iterator[Finding]:
@@ -83,6 +86,12 @@ def _check_variables(variant: Variant) -> Iterator[Finding]:
                     fix="write the value out in full, or set the variable in the job script",
                     source="values under 'env' are literal text",
                 )
+
+
+def _check_switches(stack: Stack) -> Iterator[Finding]:
+    env = {variable.name: variable.value for variable in stack.variant.env}
+    for _, finding in switched_off(env, stack.versions, stack.vendor, stack.gpus()) if stack.vendor else ():
+        yield replace(finding, message=f"{_place(stack.variant, 'env')}{finding.message}")
 
 
 def _place(variant: Variant, key: str) -> str:

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.support import audit_images
 from tests.support.registry import private_registry
 from tests.support.slurm import private_slurm
 from tests.support.sshd import private_sshd
@@ -51,3 +52,20 @@ images:
     )
     orch("build", cwd=root)
     return root
+
+
+@pytest.fixture(scope="session")
+def intact_images(tmp_path_factory):
+    return tmp_path_factory.mktemp("intact")
+
+
+@pytest.fixture
+def image(intact_images, tmp_path):
+    """Returns a copy of one of the small images in `audit_images`, to be broken."""
+
+    def copy(name):
+        if not (intact_images / name).exists():
+            getattr(audit_images, name)(intact_images / name)
+        return shutil.copytree(intact_images / name, tmp_path / name, symlinks=True)
+
+    return copy

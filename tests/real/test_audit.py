@@ -11,37 +11,11 @@ from orchestrator.artifact import Profile
 from orchestrator.host import Host
 from orchestrator.sites import Site, load_sites
 from tests.support import audit_images as images
+from tests.support.audit_findings import NOWHERE, only, said
 from tests.support.audit_images import SITE, SYSTEM, export, fatbin, library, package, write
 from tests.support.tiny_image import as_docker_image
 
 FRONTIER = load_sites()["frontier"]
-NOWHERE = Host({})
-
-
-@pytest.fixture(scope="module")
-def originals(tmp_path_factory):
-    return tmp_path_factory.mktemp("originals")
-
-
-@pytest.fixture
-def image(originals, tmp_path):
-    """A copy of one of the sound images, to be broken."""
-
-    def copy(name):
-        if not (originals / name).exists():
-            getattr(images, name)(originals / name)
-        return shutil.copytree(originals / name, tmp_path / name, symlinks=True)
-
-    return copy
-
-
-def said(path, level="error", *, sites=(), profile=None, host=NOWHERE, **options):
-    findings = audit.audit(path, profile=profile, sites=sites, host=host, **options)
-    return [f"{each.message} | {each.fix}" for each in findings if each.level == level]
-
-
-def only(lines, *words):
-    assert len(lines) == 1 and all(word in lines[0] for word in words), lines
 
 
 @pytest.mark.parametrize(

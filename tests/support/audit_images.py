@@ -13,12 +13,15 @@ from tests.support.programs import need
 SITE = "opt/env/lib/python3.11/site-packages"
 SYSTEM = f"usr/lib/{os.uname().machine}-linux-gnu"
 SAMPLES = Path(__file__).parents[1] / "data/gpu-code"
+BITCODE = (SAMPLES / "clang21.bc").read_bytes()
 ROCM_LIBRARIES = (
     "libamdhip64.so.6",
     "librocblas.so.4",
     "libhipblas.so.2",
     "libhipblaslt.so.0",
     "librocrand.so.1",
+    "libMIOpen.so.1",
+    "libhipfft.so.0",
 )
 CUDA_11 = (
     "cudart.so.11.0",
@@ -38,11 +41,28 @@ def write(path, content=""):
     return path
 
 
-def library(path, needs=(), *, rpath=None, runpath=None, sections=None, defines=None, requires=None):
-    """A real shared library with no libc. `defines` is a symbol version; `requires`, one for each library."""
+def library(
+    path,
+    needs=(),
+    *,
+    rpath=None,
+    runpath=None,
+    sections=None,
+    defines=None,
+    requires=None,
+    exports=(),
+    imports=(),
+    flags=(),
+):
+    """A real shared library with no libc. `defines` is a symbol version; `requires`, one for each library.
+
+    `exports` and `imports` are symbols with no version, and `flags` go to the linker.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as name:
-        scratch, source, flags = Path(name), "", [f"-Wl,-soname,{path.name}", "-Wl,--no-as-needed"]
+        scratch, flags = Path(name), [f"-Wl,-soname,{path.name}", "-Wl,--no-as-needed", *flags]
+        source = "".join(f".data\n.globl {symbol}\n{symbol}: .quad 0\n" for symbol in exports)
+        source += "".join(f".data\n.quad {symbol}\n" for symbol in imports)
         for needed in needs:
             version = (requires or {}).get(needed)
             flags.append(library(scratch / needed, defines=version))
@@ -119,6 +139,7 @@ def jax_rocm(root):
     code = {".hip_fatbin": offload_bundle("gfx90a", "gfx942"), ".rodata": b"/opt/rocm-6.0.3\0"}
     plugin = site / "jax_plugins/xla_rocm60/xla_rocm_plugin.so"
     library(plugin, ROCM_LIBRARIES[:2], runpath="$ORIGIN", sections=code)
+    write(plugin.with_name("__init__.py"))
     library(site / "jax_rocm60_plugin/_blas.so", ["libhipblas.so.2"])
     for name in ("libdrm.so.2", "libdrm_amdgpu.so.1", "libelf.so.1", "libnuma.so.1"):
         library(root / SYSTEM / name)
@@ -132,10 +153,15 @@ def jax_rocm(root):
 def rocm(folder):
     for name in ROCM_LIBRARIES:
         library(folder / "lib" / name, ["libnuma.so.1"])
-    write(folder / "lib/rocblas/library/TensileLibrary_lazy_gfx90a.dat")
-    write(folder / "lib/llvm/bin/ld.lld", "program").chmod(0o755)
+        (folder / "lib" / name.rpartition(".")[0]).symlink_to(name)
+    kernels, piece = folder / "lib/rocblas/library", "TensileLibrary_Type_SS_Contraction_l_Ailk_gfx90a"
+    write(kernels / "TensileLibrary_lazy_gfx90a.dat", bytes([0x91, 0xD9, len(piece)]) + piece.encode())
+    write(kernels / f"{piece}.dat", b"\x80")
+    library(kernels / f"{piece}.co")
+    library(folder / "lib/llvm/bin/ld.lld", ["libc.so.6"])
     (folder / "llvm").symlink_to("lib/llvm")
-    write(folder / "amdgcn/bitcode/ocml.bc", "bitcode")
+    for name in ("ocml", "ockl", "opencl", "oclc_isa_version_90a", "oclc_isa_version_942"):
+        write(folder / f"amdgcn/bitcode/{name}.bc", BITCODE)
     write(folder / ".info/version", "6.1.3-122\n")
     return folder
 
@@ -158,7 +184,7 @@ def tensorflow_cuda(root):
     for name in (*(f"lib{name}" for name in CUDA_11), "libcudnn.so.8", *CUDNN_8):
         library(lib / name)
     ptxas(root / "opt/cuda/bin/ptxas", "11.8")
-    write(root / "opt/cuda/nvvm/libdevice/libdevice.10.bc", "bitcode")
+    write(root / "opt/cuda/nvvm/libdevice/libdevice.10.bc", BITCODE)
     export(root, LD_LIBRARY_PATH="/opt/env/lib", XLA_FLAGS="--xla_gpu_cuda_data_dir=/opt/cuda")
     return root
 
@@ -171,8 +197,9 @@ def cuda_wheels(root):
     library(site / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12", runpath="$ORIGIN")
     library(site / "nvidia/cuda_nvrtc/lib/libnvrtc-builtins.so.12.8")
     library(site / "nvidia/cuda_nvcc/nvvm/lib64/libnvvm.so")
-    write(site / "nvidia/cuda_nvcc/nvvm/libdevice/libdevice.10.bc", "bitcode")
-    write(site / "nvidia/cuda_runtime/include/vector_types.h", "header")
+    write(site / "nvidia/cuda_nvcc/nvvm/libdevice/libdevice.10.bc", BITCODE)
+    for name in ("vector_types.h", "cuda_fp16.h"):
+        write(site / "nvidia/cuda_runtime/include" / name, "header")
     code = {".nv_fatbin": fatbin("sm_70", "sm_80", "sm_90")}
     package(site, "torch", "2.8.0")
     write(site / "torch/version.py", "debug = False\ncuda: Optional[str] = '12.8'\n")

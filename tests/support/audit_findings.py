@@ -1,0 +1,15 @@
+"""Runs the audit, and matches what it says."""
+
+from orchestrator import audit
+from orchestrator.host import Host
+
+NOWHERE = Host({})
+
+
+def said(path, level="error", *, sites=(), profile=None, host=NOWHERE, **options):
+    findings = audit.audit(path, profile=profile, sites=sites, host=host, **options)
+    return [f"{each.message} | {each.fix}" for each in findings if each.level == level]
+
+
+def only(lines, *words):
+    assert len(lines) == 1 and all(word in lines[0] for word in words), lines
