@@ -59,11 +59,11 @@ images:
     sites: [frontier]
     default: false
 
-  # TensorFlow for Frontier with no compilation. AMD built this wheel for ROCm 6.0, and it also runs on 6.4.
+  # TensorFlow for Frontier with no compilation. This is the newest of AMD's wheels in the package index.
   tf-rocm-wheel:
     matrix:
       tensorflow: 2.14.0
-      rocm: 6.4.2
+      rocm: 6.0.0
       python: 3.11
     from: {rocm: host, tensorflow: wheel}
     sites: [frontier]

@@ -40,6 +40,8 @@ ENV LLVM_PATH="/opt/rocm/llvm"
 ENV LD_LIBRARY_PATH="/opt/rocm/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 ENV PATH="${PATH:+$PATH:}/opt/rocm/bin"
 
+RUN /.orch/jax-unfuse-convolutions
+
 RUN rm -rf /.orch
 
 LABEL org.orch.id="jax-rocm-bundled-jax0.4.35-python3.11.10-rocm6.1.3"

@@ -36,6 +36,9 @@ ENV ROCM_PATH="/opt/rocm"
 ENV LLVM_PATH="/opt/rocm/llvm"
 ENV LD_LIBRARY_PATH="/opt/rocm/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 ENV PATH="${PATH:+$PATH:}/opt/rocm/bin"
+
+RUN /.orch/jax-unfuse-convolutions
+
 ENV GLIBC_TUNABLES="glibc.rtld.execstack=2${GLIBC_TUNABLES:+:$GLIBC_TUNABLES}"
 
 RUN rm -rf /.orch

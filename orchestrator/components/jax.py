@@ -10,7 +10,7 @@ from orchestrator.components.stack import Component, Part, Stack
 from orchestrator.facts.tables import source, table
 from orchestrator.facts.versions import cut, span
 from orchestrator.model import Finding
-from orchestrator.recipe import Env
+from orchestrator.recipe import Env, Script
 
 
 def _install(stack: Stack) -> Part:
@@ -26,6 +26,7 @@ def _install(stack: Stack) -> Part:
             pip=(*core, f"{prefix}-plugin{pin}", f"{prefix}-pjrt{pin}"),
             bounds=bounds,
             pip_options=(rocm.wheel_index(stack),) if row.flag("rocm_index") else (),
+            finish=(Script("jax-unfuse-convolutions"),) if major == "6" else (),
         )
     if "cuda" in stack:
         major = cut(stack.versions["cuda"], 1)

@@ -201,23 +201,19 @@ def _check_site(stack: Stack, site: Site) -> Iterator[Finding]:
 
 
 def _supported_choice(stack: Stack, site: Site, window: Span) -> str:
-    """Name the release that the site's driver supports and that suits the frameworks best."""
+    """Name the release that the site's driver supports and that the frameworks are tested with."""
     version = stack.versions["rocm"]
     frameworks = [name for name in stack.versions if stack.row(name).flag("rocm")]
     rows = [stack.row(name) for name in frameworks]
 
-    def allowed(release: str, key: str) -> bool:
-        return all(release in (row.span(key) or ()) for row in rows)
-
-    def rank(release: str) -> tuple[bool, bool, int]:
-        preferred = release in stack.gather("rocm_default")
-        return not allowed(release, "rocm"), not preferred, distance(version, release)
+    def rank(release: str) -> tuple[bool, int]:
+        return release not in stack.gather("rocm_default"), distance(version, release)
 
     releases = [module for module in site.rocm if module in window] or window.ends
-    if working := [release for release in releases if allowed(release, "rocm_works")]:
-        return rules.choice("rocm", min(working, key=rank))
+    if tested := [each for each in releases if all(each in (row.span("rocm") or ()) for row in rows)]:
+        return rules.choice("rocm", min(tested, key=rank))
     titles = " and ".join(facts.axes()[name].title for name in frameworks)
-    return f"a release of {titles} for ROCm {window}"
+    return f"a ROCm in that range, with a release of {titles} for it"
 
 
 COMPONENT = Component(install=_install, check=_check)

@@ -35,13 +35,13 @@ def check(stack: Stack) -> Iterator[Finding]:
     where = source("tensorflow", "rocm_wheels")
     other = _nearest("tensorflow", version, _published(wanted))
     if release:
-        message = f"{missing}, so the one for ROCm {cut(release, 2)} is installed"
-        tested = table("tensorflow")["rocm_wheel_runs_on"].get(_wheel_version(version, release))
-        if tested and wanted in span(tested):
-            yield Finding(level="info", message=f"{message}; it runs on ROCm {tested}", source=where)
+        fix = rules.either(other, rules.choice("rocm", release))
+        if wanted in (stack.row("tensorflow").span("rocm_works") or (wanted,)):
+            message = f"{missing}, so the one for ROCm {cut(release, 2)} is installed, which is untested"
+            yield Finding(level="warning", message=message, fix=fix, source=where)
         else:
-            fix = rules.either(other, rules.choice("rocm", release))
-            yield Finding(level="warning", message=f"{message}, which is untested", fix=fix, source=where)
+            message = f"{missing}, and the one for ROCm {cut(release, 2)} cannot read that release's bitcode"
+            yield Finding(level="error", message=message, fix=fix, source=where)
         return
     releases = _releases_with(version)
     yield Finding(

@@ -54,6 +54,8 @@ done <conda.txt
 CONDA_PKGS_DIRS=$PWD/work/cache "$tool" create --yes --quiet --prefix "$PWD/env" --file work/explicit.txt
 export PYTHONNOUSERSITE=1
 env/bin/python -m pip --version >/dev/null 2>&1 || env/bin/python -m ensurepip"""
+# The scripts that work with no container, once their paths are moved.
+_MOVABLE = ("cuda-link", "jax-unfuse-convolutions")
 _PIP = "env/bin/python -m pip install --no-cache-dir --disable-pip-version-check --no-warn-script-location"
 
 
@@ -64,7 +66,7 @@ def left_out(variant: Variant, recipe: Recipe) -> list[str]:
     others = [step.name for step in steps if isinstance(step, Script)]
     return [
         *([f"the system packages {', '.join(packages)}"] if packages else []),
-        *(f"the step {name}" for name in others if name not in ("cuda-link", "wheel-install")),
+        *(f"the step {name}" for name in others if name not in (*_MOVABLE, "wheel-install")),
         *(f"'{key}'" for key in ("base", "copy", "run") if getattr(variant, key)),
     ]
 
@@ -106,7 +108,7 @@ def native_release(
                     options = (option for each in steps if isinstance(each, Pip) for option in each.options)
                     made[f"{step.name}.txt"] = script((*options, *pins))
                     install.append(f"{_PIP} --no-deps -r {step.name}.txt")
-                case Script(name="cuda-link"):
+                case Script(name=name) if name in _MOVABLE:
                     text = re.sub(r"(?m)^\. \S+/prelude$", "set -eu", scripts.texts()[step.name])
                     made[step.name] = _moved(text, folder)
                     install.append(f"./{step.name}")

@@ -32,7 +32,7 @@ every_stack = pytest.mark.parametrize(
     [
         Stack("jax-rocm", "6.4.2", "jax", emulated.LEAST_AUTOTUNING),
         Stack("jax-rocm7", "7.2.0", "jax", emulated.NO_AUTOTUNING),
-        Stack("tf-rocm-wheel", "6.4.2", "tensorflow", emulated.NO_AUTOTUNING),
+        Stack("tf-rocm-wheel", "6.0.0", "tensorflow", emulated.NO_AUTOTUNING),
     ],
     ids=lambda stack: stack.image,
 )

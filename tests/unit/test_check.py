@@ -35,7 +35,7 @@ def check(tmp_path, image):
         "matrix: {tensorflow: 2.11.0, cuda: 11.2, python: 3.9}, gpus: [K80, V100, A100]",
         "matrix: {tensorflow: 2.18.0}, gpus: [H100]",
         "matrix: {tensorflow: 2.16.1, rocm: 6.2.4}, gpus: [MI250X]",
-        "matrix: {tensorflow: 2.14.0, rocm: 6.4.2}, sites: [frontier]",
+        "matrix: {tensorflow: 2.14.0, rocm: 6.0.0}",
         "matrix: {tensorflow: 2.15.1, rocm: 6.1.3}",
         "matrix: {pytorch: 2.7.1, rocm: 6.2.4}",
         "matrix: {jax: 0.4.35, rocm: 6.4.2}, sites: [frontier]",
@@ -52,6 +52,8 @@ def check(tmp_path, image):
         "matrix: {cupy: 13.6.0, numba: 0.60.0}, gpus: [K80]",
         "matrix: {tensorflow: 2.11.0}, pip: ['numpy>1.24', 'numpy==1.26.*', scipy], conda: [numpy=1.26]",
         "matrix: {pytorch: 2.6.0, cuda: 12.6}, pip: [torch==2.6.0]",
+        "matrix: {jax: 0.4.35}, env: {JAX_PLATFORMS: cpu}",
+        "matrix: {jax: 0.4.35, rocm: 6.4.2}, env: {JAX_PLATFORMS: 'rocm,cpu'}",
         "env: {PRICE: $5, PATH: '/opt/bin:$PATH'}",
     ],
 )
@@ -70,6 +72,9 @@ def test_what_works_is_not_refused(tmp_path, image):
         ("matrix: {tensorflow: 2.17.0, cuda: 12.3}, gpus: [M60]", "no code for", "tensorflow 2.16.2"),
         ("matrix: {tensorflow: 2.11.0, rocm: 6.1.3}", "ROCm 5.3 and 5.4", "rocm 5.4.0, or tensorflow 2.15.1"),
         ("matrix: {tensorflow: 2.18.1, rocm: 6.2.4}", "no wheel", "rocm 6.4.0, or tensorflow 2.16.1"),
+        ("matrix: {tensorflow: 2.14.0, rocm: 6.4.2}", "bitcode", "tensorflow 2.16.2, or rocm 6.0.0"),
+        ("matrix: {jax: 0.4.35, rocm: 6.4.2}, env: {JAX_PLATFORMS: cpu}", "matrix.yaml:3: JAX_PL", "remove"),
+        ("matrix: {pytorch: 2.13.0, rocm: 7.2}, env: {ROCR_VISIBLE_DEVICES: ''}", "GPU off", "remove"),
         ("matrix: {tensorflow: 1.12.0, rocm: 2.0}", "no wheel", "tensorflow: source"),
         ("matrix: {pytorch: 2.13.0, rocm: 7.0.2}", "ROCm 7.1 and 7.2", "rocm 7.1.0, or pytorch 2.10.0"),
         ("matrix: {pytorch: 2.7.1, rocm: 6.4.2}", "ROCm 6.2 and 6.3", "pytorch 2.8.0"),
@@ -244,7 +249,7 @@ def test_no_advice_leads_away_from_the_shipped_recipes():
 
 def test_the_drivers_warning_names_no_rocm_that_the_framework_lacks(tmp_path):
     (warning,) = check(tmp_path, "matrix: {pytorch: 2.4.1, rocm: 6.1.0}, sites: [frontier]")
-    assert "a release of PyTorch for ROCm 6.3" in warning.fix
+    assert "with a release of PyTorch for it" in warning.fix
 
 
 def test_an_error_fails_the_command_and_is_shown_once(orch, tmp_path):

@@ -82,11 +82,12 @@ def fft(setting: Setting) -> Seen:
 
 
 def convolution(setting: Setting) -> Seen:
+    """Scales the result too, because XLA fuses the two, and the plugin for ROCm 6 then loses the factor."""
     import jax
 
     images, kernels = sample(2, 8, 16, 16), sample(8, 8, 3, 3, seed=1)
-    result = jax.lax.conv(images, kernels, (1, 1), "VALID")
-    return Seen(agree(result, correlation_of(images, kernels), TF32), _place(result))
+    result = jax.jit(lambda x, k: 2 * jax.lax.conv(x, k, (1, 1), "VALID"))(images, kernels)
+    return Seen(agree(result, 2 * correlation_of(images, kernels), TF32), _place(result))
 
 
 def random(setting: Setting) -> Seen:

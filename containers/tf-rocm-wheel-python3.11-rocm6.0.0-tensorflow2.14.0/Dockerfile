@@ -1,7 +1,7 @@
-# tf-rocm-wheel-python3.11-rocm6.4.2-tensorflow2.14.0
+# tf-rocm-wheel-python3.11-rocm6.0.0-tensorflow2.14.0
 # Written by 'orch render': edit the matrix file, not this one. To build it with no orch, run this
 # in the folder of the matrix file:
-#   docker build --file containers/tf-rocm-wheel-python3.11-rocm6.4.2-tensorflow2.14.0/Dockerfile --tag tf-rocm-wheel-python3.11-rocm6.4.2-tensorflow2.14.0 .
+#   docker build --file containers/tf-rocm-wheel-python3.11-rocm6.0.0-tensorflow2.14.0/Dockerfile --tag tf-rocm-wheel-python3.11-rocm6.0.0-tensorflow2.14.0 .
 
 ARG BASE=debian:13-slim
 
@@ -22,10 +22,10 @@ ENV PYTHONNOUSERSITE="1"
 RUN /.orch/apt-install libatomic1 libdrm-amdgpu1 libdrm2 libdw1 libelf1 libnuma1 libstdc++6 \
     libtinfo6 libxml2 libzstd1 zlib1g
 
-COPY containers/tf-rocm-wheel-python3.11-rocm6.4.2-tensorflow2.14.0/conda.txt /.orch/
+COPY containers/tf-rocm-wheel-python3.11-rocm6.0.0-tensorflow2.14.0/conda.txt /.orch/
 RUN /.orch/conda-install /.orch/conda.txt
 
-COPY containers/tf-rocm-wheel-python3.11-rocm6.4.2-tensorflow2.14.0/stack.txt /.orch/
+COPY containers/tf-rocm-wheel-python3.11-rocm6.0.0-tensorflow2.14.0/stack.txt /.orch/
 RUN /.orch/pip-install --no-deps -r /.orch/stack.txt
 
 RUN mkdir -p /opt/rocm
@@ -36,12 +36,13 @@ ENV ROCM_PATH="/opt/rocm"
 ENV LLVM_PATH="/opt/rocm/llvm"
 ENV LD_LIBRARY_PATH="/opt/rocm/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 ENV PATH="${PATH:+$PATH:}/opt/rocm/bin"
+ENV GLIBC_TUNABLES="glibc.rtld.execstack=2${GLIBC_TUNABLES:+:$GLIBC_TUNABLES}"
 
 RUN rm -rf /.orch
 
-LABEL org.orch.id="tf-rocm-wheel-python3.11-rocm6.4.2-tensorflow2.14.0"
+LABEL org.orch.id="tf-rocm-wheel-python3.11-rocm6.0.0-tensorflow2.14.0"
 LABEL org.orch.python="3.11"
-LABEL org.orch.rocm="6.4.2"
+LABEL org.orch.rocm="6.0.0"
 LABEL org.orch.tensorflow="2.14.0"
 LABEL org.orch.rocm-from="host"
 LABEL org.orch.tensorflow-from="wheel"
