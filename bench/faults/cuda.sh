@@ -1,0 +1,12 @@
+# shellcheck shell=sh
+# Shell functions for cuda.toml. The machine has NVIDIA's wheels in $SITE, and a toolkit and cuDNN of its own.
+
+# Prints every copy of the files whose names match a pattern.
+copies() {
+    find "$SITE/nvidia" /usr/local/cuda/ /usr/lib/*-linux-gnu/ -name "$1" ! -path '*/stubs/*' | grep .
+}
+
+# Prints the machine's own copy of a library.
+system_copy() {
+    copies "$1" | grep -v "^$SITE" | head -n 1
+}
