@@ -8,7 +8,7 @@ With no SUITE it tests every framework that it finds, and by default it needs a 
 check, and exits with 0 only when none failed. `--help` lists the rest.
 """
 
-from orchestrator.smoke.plan import SUITES, GpuMode, check_mnist
+from orchestrator.smoke.plan import SUITES, GpuMode, check_mnist, suite_names, suite_options
 from orchestrator.smoke.proving import prove, with_fix
 
-__all__ = ["SUITES", "GpuMode", "check_mnist", "prove", "with_fix"]
+__all__ = ["SUITES", "GpuMode", "check_mnist", "prove", "suite_names", "suite_options", "with_fix"]

@@ -68,19 +68,31 @@ def check_mnist(folder: Path) -> None:
             raise InputError(f"{folder} has no {stem}-idx*-ubyte file", fix=fix)
 
 
+def suite_names(profile: Profile) -> list[str]:
+    """Return the suites that apply to an image, in the order in which they run."""
+    return frameworks_of(profile) + (["mpi"] if "mpich" in profile.versions else [])
+
+
+def suite_options(profile: Profile, *, gpu: bool = True) -> list[str]:
+    """Return the options of `suites/run.py` for an image. A CPU-only image is always tested on the CPU."""
+    return [
+        *([] if gpu and profile.vendor else ["--gpu=off"]),
+        *([f"--vendor={profile.vendor}"] if profile.vendor else []),
+        *(f"--target={target}" for target in profile.gpus),
+    ]
+
+
 def suite_steps(profile: Profile, hardware: Hardware, *, limit: float, mnist: bool) -> list[Step]:
     options = [
         f"--timeout={limit}",
-        *([] if hardware.gpus else ["--gpu=off", f"--why={hardware.why_no_gpu}"]),
-        *([f"--vendor={profile.vendor}"] if profile.vendor else []),
+        *suite_options(profile, gpu=hardware.gpus is not None),
+        *([] if hardware.gpus else [f"--why={hardware.why_no_gpu}"]),
         *(["--no-rocm"] if profile.host_rocm and not hardware.binds else []),
-        *(f"--target={target}" for target in profile.gpus),
         *([f"--mnist={MNIST_INSIDE}"] if mnist else []),
     ]
     python = '"$(command -v python || echo python3)"'
     command = f'exec {python} {SUITES_INSIDE}/run.py --mark="${MARK}" {shlex.join(options)}'
-    names = frameworks_of(profile) + (["mpi"] if "mpich" in profile.versions else [])
-    return [Step(name, f"{command} {name}", "suite") for name in names]
+    return [Step(name, f"{command} {name}", "suite") for name in suite_names(profile)]
 
 
 def own_steps(profile: Profile) -> list[Step]:
