@@ -1,0 +1,101 @@
+"""Keeps the import paths and names of release 0.1.0 working. Nothing in orch itself uses them.
+
+All paths are relative to `orchestrator`. A target is imported only when its old name is used.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from functools import partial
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+
+# Modules that no longer exist, as "old.module": "new.module".
+MODULES: dict[str, str] = {
+    # Rendering, components and engines
+    # ---
+    # Commands, plans and reports
+    # ---
+    # Sites, delivery and the matrix
+    # ---
+    # Tests, audits and everything else
+    # ---
+}
+
+# Names that were renamed or went to another module, as "old.module:name": "new.module:name".
+# The target may be an adapter in this file, as in "_moved:adapter".
+NAMES: dict[str, str] = {
+    # Rendering, components and engines
+    # ---
+    # Commands, plans and reports
+    # ---
+    # Sites, delivery and the matrix
+    # ---
+    # Tests, audits and everything else
+    # ---
+}
+
+
+# Adapters take the released arguments and call today's code, which they import inside the function.
+
+# Adapters for rendering, components and engines
+
+
+# Adapters for commands, plans and reports
+
+
+# Adapters for sites, delivery and the matrix
+
+
+# Adapters for tests, audits and everything else
+
+
+# The import hook
+
+_PREFIX = "orchestrator."
+_WITH_OLD_NAMES = {name.partition(":")[0] for name in NAMES}
+
+
+def _look_up(module: str, name: str) -> object:
+    """Return what `name` meant in the released `module`. This is that module's `__getattr__`."""
+    if target := NAMES.get(f"{module}:{name}"):
+        path, _, attribute = target.partition(":")
+        return getattr(import_module(_PREFIX + path), attribute)
+    if f"{module}.{name}" in MODULES:
+        return import_module(f"{_PREFIX}{module}.{name}")
+    if module in MODULES and name == "__all__":
+        old = [key.partition(":")[2] for key in NAMES if key.startswith(f"{module}:")]
+        return [*old, *(key for key in vars(import_module(_PREFIX + MODULES[module])) if key[0] != "_")]
+    if module in MODULES and not name.startswith("__"):
+        return getattr(import_module(_PREFIX + MODULES[module]), name)
+    raise AttributeError(f"module '{_PREFIX}{module}' has no attribute '{name}'")
+
+
+class _Importer:
+    """Creates a stand-in for each module that moved, and adds the old names to the modules that stayed."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if not name.startswith(_PREFIX):
+            return None
+        module = name.removeprefix(_PREFIX)
+        if module in MODULES:
+            is_package = any(old.startswith(f"{module}.") for old in MODULES)
+            return ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
+        spec = PathFinder.find_spec(name, path) if module in _WITH_OLD_NAMES else None
+        if spec and spec.loader:
+            spec.loader.create_module = self.create_module  # type: ignore[method-assign]
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        module = ModuleType(spec.name)
+        vars(module)["__getattr__"] = partial(_look_up, spec.name.removeprefix(_PREFIX))
+        return module
+
+    def exec_module(self, module: ModuleType) -> None:
+        """Do nothing, because a stand-in has no code."""
+
+
+def install() -> None:
+    sys.meta_path.insert(0, _Importer())
