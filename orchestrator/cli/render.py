@@ -1,4 +1,4 @@
-"""`orch render`."""
+"""Defines the options and output of `orch render`."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import options, selection
+from orchestrator.cli import options
+from orchestrator.commands.selection import Selector
 from orchestrator.report import console
+
+EXAMPLES = ("orch render jax-rocm", "orch render --all --check")
 
 
 def render(
@@ -16,42 +19,28 @@ def render(
     settings: options.Set = None,
     everything: options.All = False,
     site: options.SiteName = None,
-    check: Annotated[bool, typer.Option("--check", help="Write nothing; fail if anything is stale.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing, and fail if any file is out of date.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write each variant's Dockerfile and Apptainer def under containers/."""
-    from orchestrator import components, lock
-    from orchestrator.render import folder
+    """Write each variant's Dockerfile and Apptainer definition file under containers/."""
+    from orchestrator.commands.render import render
 
-    chosen = selection.choose(select, file, settings, everything, site)
-    root, write = chosen.matrix.root, not check
-    shared = folder.update_scripts(root, write=write)
-    if everything and not (select or settings):
-        shared += folder.remove_orphans(root, {variant.id for variant in chosen.variants}, write=write)
-    results, rows, stale, loose = [], [], list(shared), 0
-    for variant in chosen.variants:
-        recipe = components.recipe(variant, chosen.matrix.sites)
-        pinned = lock.pinned(recipe, lock.read(lock.lock_path(root, variant.id)))
-        changed = folder.update_variant(root, variant.id, pinned, write=write)
-        status = "current" if not (changed or shared) else "stale" if check else "written"
-        place = folder.variant_folder(root, variant.id)
-        paths = {"dockerfile": place / folder.DOCKERFILE, "definition": place / folder.DEFINITION}
-        results.append(
-            {**options.identity(variant), "status": status, "locked": pinned is not recipe, **paths}
-        )
-        rows.append((console.short(place), status))
-        stale += changed
-        loose += pinned is recipe
+    report = render(Selector(select or (), file, settings or (), everything, site), check=check)
     if as_json:
-        console.show_json(results)
-    else:
-        console.show_table(("folder", "status"), rows)
-    if loose:
-        console.tell(
-            f"{loose} of these have no current lock, so their packages are unpinned: 'orch lock' pins them",
-            "note",
+        console.show_json(
+            options.identity(each.variant)
+            | {name: getattr(each, name) for name in ("status", "locked", "dockerfile", "definition")}
+            for each in report.variants
         )
-    if check and stale:
-        listed = "".join(f"\n{console.short(path)}" for path in stale[:20])
-        console.tell(f"{len(stale)} files are stale; render again without --check:{listed}", "error")
-    options.finish(failed=check and bool(stale))
+    else:
+        rows = ((console.short(each.dockerfile.parent), each.status) for each in report.variants)
+        console.show_table(("directory", "status"), rows)
+    if unlocked := sum(not each.locked for each in report.variants):
+        note = f"{unlocked} of these have no current lock, so their packages are unpinned; run 'orch lock'"
+        console.tell(note, "note")
+    if check and report.changed:
+        listed = "".join(f"\n{console.short(path)}" for path in report.changed[:20])
+        console.tell(f"{len(report.changed)} files are stale; render again without --check:{listed}", "error")
+    options.finish(failed=check and bool(report.changed))

@@ -1,4 +1,7 @@
-"""From a Variant to its Recipe, and to the reasons why it cannot work. One module for each component."""
+"""Turns a resolved stack into a recipe, an image spec and findings. Each component has its own module.
+
+Commands get these through `orchestrator.plan.Plan`, which resolves a variant only once.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ from collections.abc import Mapping
 from orchestrator.artifact import Profile
 from orchestrator.components import assemble, extras, fit, rocm
 from orchestrator.components.resolve import base_of, component, parts_of, resolve
-from orchestrator.components.stack import Stack
+from orchestrator.components.stack import Part, Stack
 from orchestrator.facts.versions import cut
 from orchestrator.model import Finding, Variant
 from orchestrator.recipe import Recipe
@@ -16,9 +19,9 @@ from orchestrator.sites import Site
 _LEVELS = ("error", "warning", "info")
 
 
-def recipe(variant: Variant, sites: Mapping[str, Site]) -> Recipe:
-    stack = resolve(variant, sites)
-    parts = parts_of(stack)
+def recipe_of(stack: Stack, parts: Mapping[str, Part]) -> Recipe:
+    """Assemble the components' contributions and the user's own steps into a recipe."""
+    variant = stack.variant
     image = assemble.stage("image", base_of(stack, parts), list(parts.values()), variant)
     own = {
         "id": variant.id,
@@ -33,8 +36,9 @@ def recipe(variant: Variant, sites: Mapping[str, Site]) -> Recipe:
     )
 
 
-def profile(variant: Variant, sites: Mapping[str, Site]) -> Profile:
-    stack = resolve(variant, sites)
+def spec_of(stack: Stack) -> Profile:
+    """Return what the image is meant to hold and to run on."""
+    variant = stack.variant
     return Profile(
         versions=_installed_versions(stack),
         vendor=stack.vendor,
@@ -53,15 +57,34 @@ def _installed_versions(stack: Stack) -> dict[str, str]:
     }
 
 
+def notes_of(parts: Mapping[str, Part]) -> tuple[str, ...]:
+    """Return what the user should know about the image after building it."""
+    return tuple(note for part in parts.values() for note in part.notes)
+
+
+def findings_of(stack: Stack, parts: Mapping[str, Part]) -> tuple[Finding, ...]:
+    """Apply the compatibility rules and return their findings, errors first."""
+    findings = [finding for name in stack.versions for finding in component(name).check(stack)]
+    findings += (*fit.check(stack, parts), *extras.check(stack, parts))
+    return tuple(sorted(dict.fromkeys(findings), key=lambda finding: _LEVELS.index(finding.level)))
+
+
+# Shortcuts for a caller that needs only one of the above. Each resolves the variant again.
+
+
+def recipe(variant: Variant, sites: Mapping[str, Site]) -> Recipe:
+    stack = resolve(variant, sites)
+    return recipe_of(stack, parts_of(stack))
+
+
+def profile(variant: Variant, sites: Mapping[str, Site]) -> Profile:
+    return spec_of(resolve(variant, sites))
+
+
 def notes(variant: Variant) -> tuple[str, ...]:
-    """What whoever builds the variant should know of the image."""
-    return tuple(note for part in parts_of(resolve(variant, {})).values() for note in part.notes)
+    return notes_of(parts_of(resolve(variant, {})))
 
 
 def check(variant: Variant, sites: Mapping[str, Site]) -> tuple[Finding, ...]:
-    """Errors first. Needs no network and no engine."""
     stack = resolve(variant, sites)
-    findings = [finding for name in stack.versions for finding in component(name).check(stack)]
-    parts = parts_of(stack)
-    findings += (*fit.check(stack, parts), *extras.check(stack, parts))
-    return tuple(sorted(dict.fromkeys(findings), key=lambda finding: _LEVELS.index(finding.level)))
+    return findings_of(stack, parts_of(stack))

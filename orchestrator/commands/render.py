@@ -1,0 +1,58 @@
+"""Implements `orch render`: writes each variant's Dockerfile and Apptainer definition file."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.commands.selection import Selector
+from orchestrator.model import Variant
+from orchestrator.recipe import Recipe
+from orchestrator.render import folder
+
+
+@dataclass(frozen=True, kw_only=True)
+class RenderedVariant:
+    variant: Variant
+    status: Literal["current", "stale", "written"]
+    locked: bool  # whether the files have the pins of a current lock
+    dockerfile: Path
+    definition: Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class RenderReport:
+    variants: tuple[RenderedVariant, ...]
+    changed: tuple[Path, ...]  # the files that were out of date
+
+
+def render(selector: Selector, *, check: bool = False) -> RenderReport:
+    """Update the files under containers/. With `check`, only report which ones are out of date."""
+    selection = selector.selection
+    root, write = selection.matrix.root, not check
+    shared = folder.update_scripts(root, write=write)
+    if selector.everything and not (selector.names or selector.settings):
+        shared += folder.remove_orphans(root, {variant.id for variant in selection.variants}, write=write)
+    results, changed = [], list(shared)
+    for plan in selection.plans():
+        variant, recipe = plan.variant, plan.pinned()
+        own = folder.update_variant(root, variant.id, recipe, write=write)
+        directory = folder.variant_folder(root, variant.id)
+        results.append(
+            RenderedVariant(
+                variant=variant,
+                status="current" if not (own or shared) else "stale" if check else "written",
+                locked=recipe is not plan.recipe,
+                dockerfile=directory / folder.DOCKERFILE,
+                definition=directory / folder.DEFINITION,
+            )
+        )
+        changed += own
+    return RenderReport(variants=tuple(results), changed=tuple(changed))
+
+
+def render_variant(variant: Variant, recipe: Recipe) -> None:
+    """Write one variant's files and the scripts that they use. `lock` and `build` call this."""
+    folder.update_scripts(variant.root)
+    folder.update_variant(variant.root, variant.id, recipe)

@@ -1,0 +1,79 @@
+"""Holds everything that the commands need to know about one variant, each part computed once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orchestrator import components
+from orchestrator.artifact import Profile
+from orchestrator.components.resolve import parts_of, resolve
+from orchestrator.components.stack import Part, Stack
+from orchestrator.model import Finding, Variant
+from orchestrator.recipe import Recipe
+from orchestrator.sites import Site
+
+if TYPE_CHECKING:
+    from orchestrator.lock import Lock
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """A variant with its versions resolved.
+
+    The other attributes are computed on first use, so that `check` does not pay for recipes.
+    """
+
+    variant: Variant
+    stack: Stack
+    parts: Mapping[str, Part]  # what each component contributes to the image
+
+    @classmethod
+    def of(cls, variant: Variant, sites: Mapping[str, Site]) -> Plan:
+        """Resolve the variant. This needs no network and no container engine."""
+        stack = resolve(variant, sites)
+        return cls(variant=variant, stack=stack, parts=parts_of(stack))
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        """Return the build steps, without the lock's pins."""
+        return components.recipe_of(self.stack, self.parts)
+
+    @cached_property
+    def spec(self) -> Profile:
+        """Return what the image is meant to hold and to run on."""
+        return components.spec_of(self.stack)
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        """Return the results of the compatibility rules, errors first."""
+        return components.findings_of(self.stack, self.parts)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Return what the user should know about the image after building it."""
+        return components.notes_of(self.parts)
+
+    @property
+    def lock_path(self) -> Path:
+        from orchestrator import lock
+
+        return lock.lock_path(self.variant.root, self.variant.id)
+
+    def stored_lock(self) -> Lock | None:
+        """Read the variant's lock file, if it has one."""
+        from orchestrator import lock
+
+        return lock.read(self.lock_path)
+
+    def pinned(self, pins: Lock | None = None) -> Recipe:
+        """Return the recipe with these pins, or by default with those of the lock file.
+
+        If the lock is missing or stale, the result is `self.recipe` itself.
+        """
+        from orchestrator import lock
+
+        return lock.pinned(self.recipe, pins or self.stored_lock())
