@@ -17,7 +17,7 @@ from orchestrator.cli.options import Engine, selecting
 from orchestrator.errors import InputError, OrchError
 from orchestrator.report import console
 from orchestrator.sif import container
-from orchestrator.sites import Site, fit
+from orchestrator.sites import Site, compat
 
 NoHttps = Annotated[bool, typer.Option("--no-https", help="Speak plain HTTP to the registry.")]
 NoContainer = Annotated[
@@ -27,8 +27,6 @@ SelectOrSif = Annotated[
     list[str] | None,
     selecting("Image names, variant ids or globs, or one SIF that was pulled."),
 ]
-
-_PROCESSORS = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
 def built_images(
@@ -92,11 +90,4 @@ def site_for(name: str | None, profile: Profile, sites: Mapping[str, Site]) -> S
 
 def misfits(site: Site, profile: Profile, artifact: Artifact | None) -> list[str]:
     """What to warn of before this image goes to that site."""
-    warnings = list(fit.warnings(site, profile))
-    if artifact and site.cpu:
-        built_for = container.read(Path(artifact.location)).architecture
-        if (processor := _PROCESSORS.get(built_for, built_for)) != site.cpu:
-            warnings.append(
-                f"the image is for {processor}, and will not start on {site.name}'s {site.cpu} nodes"
-            )
-    return warnings
+    return compat.delivery_warnings(site, profile, artifact)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from orchestrator import facts
 from orchestrator.components import rules
 from orchestrator.components.stack import Component, Implied, Part, Stack
 from orchestrator.facts.bases import system_of
-from orchestrator.facts.tables import Row, row, source, table
+from orchestrator.facts.tables import source, table
 from orchestrator.facts.versions import compare, cut, numbers, span
 from orchestrator.model import Finding
 from orchestrator.recipe import Env, Run, Script
-from orchestrator.sites import Site
+from orchestrator.sites import Site, compat
 
 ROOT = "/usr/local/cuda"
 
@@ -25,7 +26,7 @@ def suits(stack: Stack, version: str) -> bool:
     """Whether a toolkit is right for the variant's GPUs and its sites' drivers."""
     gpus = (table("gpus")["gpu"].get(gpu) for gpu in stack.gpus("nvidia"))
     return all(version in span(gpu["cuda"]) for gpu in gpus if gpu) and all(
-        _driver_runs(site, row("cuda", version)) for site in _with_driver(stack)
+        not any(compat.check_driver(site, version)) for site in stack.sites
     )
 
 
@@ -114,7 +115,7 @@ def _check(stack: Stack) -> Iterator[Finding]:
         yield from check_image(stack, "keep a copy and name it in 'base', or use 'from: {cuda: conda}'")
     for gpu in stack.gpus("nvidia"):
         yield from _check_gpu(stack, gpu)
-    for site in _with_driver(stack):
+    for site in filter(compat.has_nvidia_driver, stack.sites):
         yield from _check_driver(stack, site)
 
 
@@ -155,31 +156,18 @@ def _check_gpu(stack: Stack, gpu: str) -> Iterator[Finding]:
     )
 
 
-def _with_driver(stack: Stack) -> list[Site]:
-    """The sites that name an NVIDIA driver. Its numbers are in the hundreds, unlike amdgpu's."""
-    return [site for site in stack.sites if numbers(site.driver) >= (100,)]
-
-
-def _driver_runs(site: Site, toolkit: Row) -> bool:
-    return compare(site.driver, toolkit.text("lowest_driver")) >= 0
-
-
 def _check_driver(stack: Stack, site: Site) -> Iterator[Finding]:
-    toolkit, driver = stack.row("cuda"), f"{site.name}'s driver ({site.driver})"
-    if compare(site.driver, toolkit.text("driver")) < 0:
-        runs = _driver_runs(site, toolkit)
-        outcome = (
-            f"runs {stack.title('cuda')} only by minor-version compatibility, and cannot compile its PTX"
-            if runs
-            else f"cannot run {stack.title('cuda')}, which needs {toolkit.text('lowest_driver')} or later"
-        )
+    driver = f"{site.name}'s driver ({site.driver})"
+    if compare(site.driver, stack.row("cuda").text("driver")) < 0:
         nearest = rules.nearest(stack, "cuda", lambda row: compare(site.driver, row.text("driver")) >= 0)
-        yield Finding(
-            level="warning" if runs else "error",
-            message=f"{driver} {outcome}",
-            fix=rules.either(nearest, "a newer driver"),
+        limited = Finding(
+            level="warning",
+            message=f"{driver} runs {stack.title('cuda')} only by minor-version compatibility, "
+            "and cannot compile its PTX",
             source=source("cuda", "release"),
         )
+        finding = next(compat.check_driver(site, stack.versions["cuda"]), limited)
+        yield replace(finding, fix=rules.either(nearest, "a newer driver"))
     for gpu in site.gpus:
         last = table("gpus")["gpu"].get(gpu, {}).get("last_driver")
         if last and compare(site.driver, last) > 0:

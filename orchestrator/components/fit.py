@@ -1,4 +1,4 @@
-"""The rules that belong to no one component: the image against its GPUs, its base and its sites."""
+"""Checks a variant against its target GPUs, its base image and its sites."""
 
 from __future__ import annotations
 
@@ -13,12 +13,10 @@ from orchestrator.facts.tables import source, table
 from orchestrator.facts.versions import compare, numbers
 from orchestrator.model import Finding
 from orchestrator.recipe import DEFAULT_BASE
-from orchestrator.sites import Site
+from orchestrator.sites import Site, compat
 
-_CPU = "x86_64"  # the tables and the locks are for this one
+_CPU = "x86_64"  # the only architecture that the version tables cover
 _CONDA_GLIBC = "2.17"
-_FIRST_ZSTD_APPTAINER = "1.4"
-_NEWER_BASE = f"use a newer base, such as {DEFAULT_BASE}"
 
 
 def check(stack: Stack, parts: Mapping[str, Part]) -> Iterator[Finding]:
@@ -68,7 +66,7 @@ def _check_base(stack: Stack, parts: Mapping[str, Part], system: System) -> Iter
         yield Finding(
             level="error",
             message=f"{who} needs glibc {needed}, and {system.title} has {has}",
-            fix=_NEWER_BASE,
+            fix=f"use a newer base, such as {DEFAULT_BASE}",
             source="the platform tags of the published packages",
         )
     builds_on_it = "base" not in stack.variant.source and any(part.builder for part in parts.values())
@@ -91,47 +89,25 @@ def _check_base(stack: Stack, parts: Mapping[str, Part], system: System) -> Iter
 
 
 def _check_site(stack: Stack, site: Site) -> Iterator[Finding]:
-    if site.cpu and site.cpu != _CPU:
-        yield Finding(
-            level="error",
-            message=f"{site.name}'s nodes are {site.cpu}, and cannot run an {_CPU} image",
-            fix=f"use a site with {_CPU} nodes",
-            source=site.source,
-        )
+    yield from compat.check_cpu(site, _CPU)
     for note in site.notes:
         yield Finding(level="info", message=note, source=site.source)
-    if stack.variant.compression != "zstd":
-        return
-    known = site.runtime == "apptainer" and site.runtime_version
-    if not known or compare(site.runtime_version, _FIRST_ZSTD_APPTAINER) < 0:
-        yield Finding(
-            level="error" if known else "warning",
-            message=f"{site.name}'s Apptainer {site.runtime_version} cannot open a zstd image"
-            if known
-            else f"it is not known whether {site.name} can open a zstd image",
-            fix="use 'compression: gzip'",
-            source=site.source,
-        )
+    yield from compat.check_compression(site, stack.variant.compression)
 
 
 def _check_host_libraries(stack: Stack, site: Site, system: System | None) -> Iterator[Finding]:
-    """A library that is bound in from the site needs the site's glibc, or a later one."""
+    """Check that the base's glibc is new enough for the ROCm or MPI that is bound in from the site."""
     bound = "ROCm" if rocm.is_bound(stack) else "MPI" if "mpich" in stack else ""
-    if not (bound and site.glibc):
-        return
-    if system is None:
+    if bound and system:
+        # The image's own MPI still runs on one node, so only ROCm makes this an error.
+        yield from compat.check_glibc(
+            site, system.glibc, bound=bound, level="error" if bound == "ROCm" else "warning"
+        )
+    elif bound and site.glibc:
         yield Finding(
             level="info",
             message=f"{site.name}'s {bound} needs glibc {site.glibc}, "
-            "and the base's name does not tell its own",
+            "and the base image's glibc version cannot be determined from its name",
             fix="run 'orch audit' on the built image",
-            source=site.source,
-        )
-    elif compare(system.glibc, site.glibc) < 0:
-        yield Finding(
-            level="error" if bound == "ROCm" else "warning",  # the image's own MPI still runs on one node
-            message=f"{site.name}'s {bound} is bound into the image and needs glibc {site.glibc}, "
-            f"but {system.title} has {system.glibc}",
-            fix=_NEWER_BASE,
             source=site.source,
         )

@@ -197,7 +197,7 @@ def test_the_image_must_suit_the_site(image, tmp_path):
     library(root / SYSTEM / "libc.so.6", defines="GLIBC_2.35")
     only(said(root, "warning", sites=[here]), "glibc 2.35", "2.38")
     old_driver = Site(name="old", gpus=("sm_70",), driver="470.57")
-    assert sum("needs driver 525" in line for line in said(image("cuda_wheels"), sites=[old_driver])) == 3
+    assert sum("which needs 525" in line for line in said(image("cuda_wheels"), sites=[old_driver])) == 3
 
 
 def test_the_hosts_driver_must_load_with_the_images_glibc(image, tmp_path):
