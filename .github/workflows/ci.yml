@@ -23,4 +23,6 @@ jobs:
     steps:
       - run: apt-get update && apt-get install --yes ca-certificates git python3-venv
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the upgrade test runs the released code
       - run: .ci/run
