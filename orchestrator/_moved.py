@@ -34,6 +34,8 @@ NAMES: dict[str, str] = {
     # Sites, delivery and the matrix
     # ---
     # Tests, audits and everything else
+    "audit.frameworks:table": "_moved:audit_table",
+    "smoke.plan:FRAMEWORKS": "_moved:RELEASED_FRAMEWORKS",
     # ---
 }
 
@@ -50,6 +52,23 @@ NAMES: dict[str, str] = {
 
 
 # Adapters for tests, audits and everything else
+
+RELEASED_FRAMEWORKS = ("jax", "tensorflow", "pytorch", "cupy", "numba")
+
+
+def audit_table(name: str) -> object:
+    """Return one of the audit's tables. `frameworks` was a single table for all frameworks."""
+    from orchestrator.facts.tables import table
+
+    if name != "frameworks":
+        return table(f"audit/{name}")
+    own = {key: table(f"audit/{key}") for key in RELEASED_FRAMEWORKS}
+    tables = (table("audit/frameworks"), *own.values())
+    return {
+        "framework": {key: each["framework"] for key, each in own.items()},
+        "build": [{"framework": key, **build} for key, each in own.items() for build in each["build"]],
+        "file": {key: file for each in tables for key, file in each.get("file", {}).items()},
+    }
 
 
 # The import hook

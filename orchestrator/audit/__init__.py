@@ -8,13 +8,13 @@ from pathlib import Path
 
 from orchestrator import facts
 from orchestrator.artifact import Profile
-from orchestrator.audit import checks, contents, subject
+from orchestrator.audit import checks, contents, frameworks, subject
 from orchestrator.audit.subject import opened
 from orchestrator.host import Host
 from orchestrator.model import Finding
 from orchestrator.sites import Site
 
-__all__ = ["audit", "detect", "opened"]
+__all__ = ["audit", "detect", "opened", "unaudited"]
 
 _LEVELS = ("error", "warning", "info")
 
@@ -24,6 +24,12 @@ def detect(path: Path, host: Host) -> Profile:
     with opened(path) as tree:
         found = contents.of(subject.find(path, tree, host, None, None))
         return contents.profile(found, subject.labels(tree))
+
+
+def unaudited(profile: Profile) -> list[str]:
+    """Return the image's frameworks that the audit cannot check."""
+    named = (name for name in facts.frameworks() if name in profile.versions)
+    return [name for name in named if name not in frameworks.auditable()]
 
 
 def audit(

@@ -9,7 +9,7 @@ from orchestrator import facts
 from orchestrator.artifact import Profile
 from orchestrator.audit import compilers, fit, libraries, partners, releases, stack, startup, targets
 from orchestrator.audit.contents import Contents
-from orchestrator.audit.frameworks import Framework, table
+from orchestrator.audit.frameworks import Framework, auditable
 from orchestrator.audit.subject import Subject
 from orchestrator.facts.switches import switched_off
 from orchestrator.host import Host
@@ -29,7 +29,7 @@ class Aim:
 
     @property
     def frameworks(self) -> list[str]:
-        return [name for name in table("frameworks")["framework"] if name in self.profile.versions]
+        return [name for name in facts.frameworks() if name in self.profile.versions]
 
 
 def check(subject: Subject, contents: Contents, aim: Aim, host: Host) -> Iterator[Finding]:
@@ -60,13 +60,17 @@ def _contents(contents: Contents, aim: Aim) -> Iterator[Finding]:
     found = {framework.name for framework in contents.frameworks}
     where = f"in {contents.python.prefix}" if contents.python else "and no Python either"
     for name in aim.frameworks:
-        if name not in found:
+        if name not in auditable():
+            message = f"{facts.axes()[name].title} was not audited: orch has no description of its GPU builds"
+            yield Finding(level="warning", message=message, fix="run `orch test` on a node with a GPU")
+        elif name not in found:
             message = f"the image is meant to hold {facts.axes()[name].title}, but there is none {where}"
             yield Finding(
                 level="error", message=message, fix="look in its build's log for the step that removed it"
             )
     if not (found or aim.frameworks):
-        message = f"no JAX, TensorFlow, PyTorch, CuPy or Numba was found {where}, so no GPU code was checked"
+        *others, last = (facts.axes()[name].title for name in auditable())
+        message = f"no {', '.join(others)} or {last} was found {where}, so no GPU code was checked"
         yield Finding(level="info" if aim.is_stated else "warning", message=message)
     for other in contents.elsewhere:
         message = f"{other.title} in {other.python.prefix} was not audited: only the one {where} was"
@@ -113,7 +117,7 @@ def _variables(framework: Framework, subject: Subject, aim: Aim) -> Iterator[Fin
 
 def _cpu_only(framework: Framework, aim: Aim) -> Finding:
     remedies = framework.facts["gpu_build"]
-    lack = "has no GPU plugin" if framework.name == "jax" else "is not set up for a GPU"
+    lack = "has no GPU plugin" if framework.facts.get("plugins") else "is not set up for a GPU"
     message = f"{framework.title} {lack}, and will run on the CPU"
     if remedy := remedies.get(aim.profile.vendor):
         return Finding(level="error", message=message, fix=f"install {remedy}")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from orchestrator.audit import bitcode, elf, programs
-from orchestrator.audit.frameworks import Framework, table
+from orchestrator.audit.frameworks import Framework
 from orchestrator.audit.startup import Process
 from orchestrator.audit.targets import check_toolkit, nvrtc_version
 from orchestrator.facts.versions import compare, span
@@ -18,9 +18,7 @@ _PLACES_SHOWN = 6
 
 
 def check(process: Process, gpus: Sequence[str], *, absent_rocm: str | None) -> Iterator[Finding]:
-    framework = process.framework
-    files = [table("frameworks")["file"][name] for name in framework.build.get("files", ())]
-    for file in files:
+    for file in process.framework.files:
         if _applies(process, file):
             yield from _check_file(process, file, gpus, absent_rocm)
 

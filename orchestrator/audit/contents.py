@@ -47,7 +47,7 @@ def profile(contents: Contents, labels: Mapping[str, str]) -> Profile:
     stated = {name: labels[name] for name in facts.axes() if facts.normal_version(name, labels.get(name, ""))}
     chosen = [each for each in on_gpu if each.vendor == vendor] or contents.frameworks
     found = {each.name: each.version or "unknown" for each in chosen}
-    if stated.keys() & frameworks.table("frameworks")["framework"].keys():
+    if stated.keys() & set(facts.frameworks()):
         found = {}
     python = {"python": contents.python.version} if contents.python else {}
     return Profile(

@@ -4,31 +4,34 @@ from __future__ import annotations
 
 import posixpath
 import re
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 from orchestrator import facts
 from orchestrator.audit import elf
 from orchestrator.audit.pythons import Python
+from orchestrator.facts import tables
 from orchestrator.facts.versions import cut, span
 from orchestrator.model import Vendor
 
 _MAX_NOTE = 1 << 16
 
 
-@cache
-def table(name: str) -> Mapping[str, Any]:
-    """One of the TOML files of this folder."""
-    return tomllib.loads((Path(__file__).parent / f"{name}.toml").read_text(encoding="utf-8"))
+def _table(name: str) -> Mapping[str, Any]:
+    return tables.table(f"audit/{name}")
+
+
+def auditable() -> list[str]:
+    """Return the frameworks whose GPU builds are described in `facts/audit/`."""
+    described = tables.table_names("audit")
+    return [name for name in facts.frameworks() if name in described and _table(name).get("build")]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Framework:
-    """One installed framework. frameworks.toml explains the keys of `build`, which is empty for the CPU."""
+    """An installed framework. `build` is empty for a CPU build; see facts/audit/frameworks.toml."""
 
     name: str
     version: str  # "" when its metadata is gone
@@ -42,8 +45,14 @@ class Framework:
 
     @property
     def facts(self) -> Mapping[str, Any]:
-        found: Mapping[str, Any] = table("frameworks")["framework"][self.name]
+        found: Mapping[str, Any] = _table(self.name)["framework"]
         return found
+
+    @property
+    def files(self) -> list[Mapping[str, Any]]:
+        """The `[file]` entries that this build needs, from the framework's own table or the shared one."""
+        known = {**_table("frameworks")["file"], **_table(self.name).get("file", {})}
+        return [known[name] for name in self.build.get("files", ())]
 
     @property
     def vendor(self) -> Vendor | None:
@@ -52,10 +61,8 @@ class Framework:
     @property
     def is_for_gpu(self) -> bool:
         """Every Numba can use CUDA, but most came in with another package: it counts if it has a toolkit."""
-        files = table("frameworks")["file"]
         return bool(self.build) and (
-            not self.build.get("implied")
-            or any(self.existing(files[name]["places"]) for name in self.build["files"])
+            not self.build.get("implied") or any(self.existing(file["places"]) for file in self.files)
         )
 
     def built_for(self, toolkit: str) -> str:
@@ -110,7 +117,8 @@ class Framework:
 
 
 def installed(python: Python) -> Iterator[Framework]:
-    for name, framework in table("frameworks")["framework"].items():
+    for name in auditable():
+        framework = _table(name)["framework"]
         if python.glob(f"{framework['package']}/__init__.py*"):
             version = (python.installed(framework["distribution"]) or "").partition("+")[0]
             builds = list(_builds(python, name, version))
@@ -120,8 +128,8 @@ def installed(python: Python) -> Iterator[Framework]:
 
 
 def _builds(python: Python, name: str, version: str) -> Iterator[Framework]:
-    for build in table("frameworks")["build"]:
-        if build["framework"] != name or version not in span(build.get("versions", "..")):
+    for build in _table(name)["build"]:
+        if version not in span(build.get("versions", "..")):
             continue
         main = python.glob(*build.get("main", ()))
         if "main" in build and not main:

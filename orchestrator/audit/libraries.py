@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from orchestrator.audit import elf, symbols
-from orchestrator.audit.frameworks import Framework, table
+from orchestrator.audit.frameworks import Framework
 from orchestrator.audit.loader import Fault, Library
 from orchestrator.audit.startup import Process, lookup, stem
+from orchestrator.facts.tables import table
 from orchestrator.facts.versions import cut, span
 from orchestrator.model import Finding
 from orchestrator.recipe import ROCM_ROOT
@@ -56,7 +57,7 @@ def check(process: Process, *, absent_rocm: str | None) -> Iterator[Finding]:
 
 
 def _is_driver(name: str) -> bool:
-    return any(fnmatch.fnmatchcase(stem(name), pattern) for pattern in table("libraries")["driver"])
+    return any(fnmatch.fnmatchcase(stem(name), pattern) for pattern in table("audit/libraries")["driver"])
 
 
 def _provider(name: str, cuda: str = "") -> str:
@@ -78,7 +79,7 @@ def _missing(framework: Framework, fault: Fault, verb: str) -> Finding:
     through = f" (through {by})" if by.startswith("lib") and lookup(str(framework.vendor), by) else ""
     message = f"{name} is missing: {framework.title} {verb}{through}"
     fix = _provider(name, framework.built_for("cuda"))
-    folders = framework.existing(table("libraries")["nearby"])
+    folders = framework.existing(table("audit/libraries")["nearby"])
     nearby = [path for folder in folders for path in python.tree.glob(f"lib{stem(name)}.so*", folder)]
     files = [path for path in nearby if python.tree.file(path)]
     if same := fnmatch.filter(files, f"*/{fault.name}"):
@@ -122,7 +123,7 @@ def _expected(process: Process, faults: Sequence[Fault], release: str) -> Iterat
             yield Finding(
                 level="error", message=message, fix=f"use ROCm {major}, or another build of {title}"
             )
-    for name in table("libraries")["rocm_links"]:
+    for name in table("audit/libraries")["rocm_links"]:
         if not loader.open(name):
             message = (
                 f"{name} is missing: the host's ROCm needs it, and binding {ROCM_ROOT} does not bring it"

@@ -16,11 +16,11 @@ from orchestrator.model import Finding
 
 def check_numpy(framework: Framework) -> Iterator[Finding]:
     python, title = framework.python, framework.title
-    numpy = python.installed("numpy")
+    numpy, numpy1 = python.installed("numpy"), framework.facts.get("numpy1")
     if numpy is None:
         if not (python.glob("numpy") or framework.facts.get("numpy_optional")):
             yield Finding(level="error", message=f"NumPy is missing: {title} needs it", fix="install numpy")
-    elif framework.version and framework.version in span(framework.facts["numpy1"]) and numpy in span("2.."):
+    elif numpy1 and framework.version and framework.version in span(numpy1) and numpy in span("2.."):
         message = f"{title} was compiled for NumPy 1, and cannot work with NumPy {numpy}"
         yield Finding(level="error", message=message, fix="install 'numpy<2'")
     elif bounds := _broken_bounds(framework, numpy):

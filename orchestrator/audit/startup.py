@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.audit import elf
-from orchestrator.audit.frameworks import Framework, table
+from orchestrator.audit.frameworks import Framework
 from orchestrator.audit.loader import Fault, Library, Loader
+from orchestrator.facts.tables import table
 from orchestrator.facts.versions import cut, span
 
 DRIVER = "libcuda.so.1"
@@ -60,9 +61,9 @@ def load(framework: Framework, machine: str) -> Process:
 def _opened_by(library: Library) -> Iterator[str]:
     """Yields the libraries that a vendor's library opens at its first use."""
     soname = library.elf.soname or ""
-    for pattern, names in table("libraries")["opens"].items():
+    for pattern, names in table("audit/libraries")["opens"].items():
         yield from names if fnmatch.fnmatchcase(soname, pattern) else ()
-    for pattern, constant in table("libraries")["opens_constant"].items():
+    for pattern, constant in table("audit/libraries")["opens_constant"].items():
         if fnmatch.fnmatchcase(soname, pattern) and (name := elf.constant(library.file, constant.encode())):
             yield name
 
@@ -88,12 +89,16 @@ def _file_name(framework: Framework, name: str) -> str:
     if "unversioned" in framework.build and framework.version in span(framework.build["unversioned"]):
         return f"lib{name}.so"
     cuda = framework.built_for("cuda")
-    rows = (row for versions, row in table("libraries")["numbers"].items() if cuda and cuda in span(versions))
+    rows = (
+        row
+        for versions, row in table("audit/libraries")["numbers"].items()
+        if cuda and cuda in span(versions)
+    )
     number = framework.built_for("cudnn") if name == "cudnn" else next((row.get(name) for row in rows), None)
     return f"lib{name}.so.{number.format(cuda=cut(cuda, 2))}" if number else f"lib{name}.so*"
 
 
 def lookup(section: str, name: str) -> Any:
     """A library's row in one section of libraries.toml."""
-    rows = table("libraries")[section].items()
+    rows = table("audit/libraries")[section].items()
     return next((row for pattern, row in rows if fnmatch.fnmatchcase(stem(name), pattern)), None)

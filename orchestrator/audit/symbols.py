@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 
 from orchestrator.audit import elf
-from orchestrator.audit.frameworks import table
 from orchestrator.audit.loader import Library
 from orchestrator.audit.startup import Process, lookup, stem
+from orchestrator.facts.tables import table
 from orchestrator.model import Finding
 
 _NAMES_SHOWN = 3
@@ -40,7 +40,7 @@ def _by_version(process: Process, library: Library) -> Iterator[Finding]:
 
 def _by_name(process: Process, library: Library) -> Iterator[Finding]:
     """ROCm's functions and NCCL's mostly carry no version, so their prefix tells whose they are."""
-    loaded, prefixes = process.loader.loaded, table("libraries")["functions"]
+    loaded, prefixes = process.loader.loaded, table("audit/libraries")["functions"]
     linked = {stem(name): loaded[name] for name in library.elf.needed if name in loaded}
     providers = {prefixes[name].encode(): linked[name] for name in linked if name in prefixes}
     wanted = elf.undefined(library.file) if providers else []

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator import facts
 from orchestrator.audit import elf, kernels, tensile
-from orchestrator.audit.frameworks import Framework, table
+from orchestrator.audit.frameworks import Framework
 from orchestrator.audit.kernels import Code
 from orchestrator.audit.startup import Process, stem
 from orchestrator.facts import tables
+from orchestrator.facts.tables import table
 from orchestrator.facts.versions import cut, span
 from orchestrator.model import Finding
 
@@ -93,7 +94,7 @@ def nvrtc_version(process: Process) -> str:
 
 def check_toolkit(compiler: str, cuda: str, target: str) -> Iterator[Finding]:
     """Kernels that are made while a job runs need a compiler that knows the GPU."""
-    gpu, toolkits = facts.gpu_title(target), tables.table("gpus")["gpu"].get(target, {}).get("cuda")
+    gpu, toolkits = facts.gpu_title(target), table("gpus")["gpu"].get(target, {}).get("cuda")
     if not (cuda and toolkits):
         yield Finding(level="warning", message=f"unknown whether {compiler} can compile for {gpu}")
     elif cuda not in span(toolkits):
@@ -112,7 +113,7 @@ def _vendor_libraries(process: Process, target: str) -> Iterator[Finding]:
     for library in dict.fromkeys(process.loader.loaded.values()):
         if stem(library.name) == "rocblas":
             yield from tensile.check(process, library, target)
-        elif stem(library.name) in table("libraries")["kernels"]:
+        elif stem(library.name) in table("audit/libraries")["kernels"]:
             path = tree.resolve(library.path) or library.path
             try:
                 fits = (kernels.fit(bundle, target) for bundle in kernels.bundles(library.file))

@@ -2,32 +2,48 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from orchestrator.facts.tables import table
+from orchestrator.facts.tables import table, table_names
 from orchestrator.model import Vendor
 
 
 @dataclass(frozen=True)
 class Axis:
+    """A component's axis in the matrix. It is declared by the `[axis]` section of the component's table."""
+
     title: str
     aliases: tuple[str, ...]
-    origins: tuple[str, ...]  # what `from` allows; empty when there is no choice
-    parts: int  # a shorter version is filled with zeros up to this many numbers
+    origins: tuple[str, ...]  # the values that `from` allows; empty when there is no choice
+    parts: int  # a shorter version is padded with zeros to this many numbers
+    framework: bool = False  # a Python package that computes on the GPU
+    suite: str = ""  # its smoke suite, if it has one; a framework's suite has the framework's name
 
 
 @cache
 def axes() -> Mapping[str, Axis]:
-    """The components, each before those that are built on it."""
+    """Return the components in installation order: by `order`, and then those without one, by name."""
+    declared = {name: table(name)["axis"] for name in table_names() if "axis" in table(name)}
     return {
         name: Axis(
-            axis["title"], tuple(axis.get("aliases", ())), tuple(axis.get("origins", ())), axis["parts"]
+            title=axis["title"],
+            aliases=tuple(axis.get("aliases", ())),
+            origins=tuple(axis.get("origins", ())),
+            parts=axis.get("parts", 3),
+            framework=axis.get("framework", False),
+            suite=name if axis.get("framework") else axis.get("suite", ""),
         )
-        for name, axis in table("axes").items()
+        for name, axis in sorted(declared.items(), key=lambda item: item[1].get("order", math.inf))
     }
+
+
+def frameworks() -> list[str]:
+    """Return the names of the components that are frameworks, in installation order."""
+    return [name for name, axis in axes().items() if axis.framework]
 
 
 def component_name(word: str) -> str | None:

@@ -11,10 +11,19 @@ from typing import Any
 
 from orchestrator.facts.versions import Span, span
 
+_DIRECTORY = Path(__file__).parent
+
 
 @cache
 def table(name: str) -> Mapping[str, Any]:
-    return tomllib.loads((Path(__file__).parent / f"{name}.toml").read_text(encoding="utf-8"))
+    """Return the contents of a table, such as `cuda` or `audit/libraries`."""
+    return tomllib.loads((_DIRECTORY / f"{name}.toml").read_text(encoding="utf-8"))
+
+
+@cache
+def table_names(subdirectory: str = "") -> tuple[str, ...]:
+    """Return the names of the tables in this directory or in one of its subdirectories."""
+    return tuple(sorted(path.stem for path in (_DIRECTORY / subdirectory).glob("*.toml")))
 
 
 @dataclass(frozen=True, eq=False)

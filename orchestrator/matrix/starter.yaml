@@ -3,7 +3,7 @@
 version: 1
 images:
   my-image:
-    # Components: python, rocm, cuda, cudnn, jax, tensorflow, pytorch, cupy, numba, mpich.
+    # Components and their versions. `orch schema` lists every component.
     matrix:
       python: 3.11.10
       jax: 0.4.35

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from orchestrator import facts
 from orchestrator.artifact import Profile
 from orchestrator.engines import gpus
 from orchestrator.engines.launch import Bind
@@ -18,7 +19,6 @@ from orchestrator.smoke.session import MARK, Step
 GpuMode = Literal["auto", "required", "off"]
 
 SUITES = Path(__file__).parent / "suites"
-FRAMEWORKS = ("jax", "tensorflow", "pytorch", "cupy", "numba")
 # Where the container sees the suites and the user's MNIST files.
 SUITES_INSIDE = "/.smoke/suites"
 MNIST_INSIDE = "/.smoke/mnist"
@@ -35,7 +35,7 @@ class Hardware:
 
 
 def frameworks_of(profile: Profile) -> list[str]:
-    return [name for name in FRAMEWORKS if name in profile.versions]
+    return [name for name in facts.frameworks() if name in profile.versions]
 
 
 def hardware_for(profile: Profile, mode: GpuMode, host: Host) -> Hardware:
@@ -69,8 +69,9 @@ def check_mnist(folder: Path) -> None:
 
 
 def suite_names(profile: Profile) -> list[str]:
-    """Return the suites that apply to an image, in the order in which they run."""
-    return frameworks_of(profile) + (["mpi"] if "mpich" in profile.versions else [])
+    """Return the suites that apply to an image, in the order in which they run: frameworks first."""
+    axes = [axis for name, axis in facts.axes().items() if name in profile.versions and axis.suite]
+    return [axis.suite for axis in sorted(axes, key=lambda axis: not axis.framework)]
 
 
 def suite_options(profile: Profile, *, gpu: bool = True) -> list[str]:

@@ -151,9 +151,10 @@ def _audit(runner: Runner, profile: Profile, sites: Sequence[Site], host: Host, 
         for finding in findings
         if finding.level == level
     ]
+    failed = any(finding.level == "error" for finding in findings)
     check = Check(
         name="audit",
-        status="failed" if any(finding.level == "error" for finding in findings) else "passed",
+        status="failed" if failed else "skipped" if audit.unaudited(profile) else "passed",
         detail="\n".join(lines),
         seconds=round(time.monotonic() - start, 2),
     )

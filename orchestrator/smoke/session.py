@@ -41,6 +41,7 @@ class Step:
 class Result:
     check: Check
     output: tuple[str, ...] = ()  # what was printed while it ran
+    version: str = ""  # the version of the framework that an import check loaded
 
 
 def run_steps(
@@ -148,18 +149,21 @@ class _Reader:
             self._task.step(f"test {self.steps[0].name.removeprefix('tests/')}")
 
     def _suite_reported(self, report: str) -> None:
+        version = ""
         try:
-            check = Check(**json.JSONDecoder().raw_decode(report)[0])
+            fields = dict(json.JSONDecoder().raw_decode(report)[0])
+            version = str(fields.pop("version", ""))
+            check = Check(**fields)
         except (ValueError, TypeError):
             check = Check(
                 name=self.steps[0].name, status="failed", detail=f"a garbled report: {report[:200]}"
             )
         self._reported.add(check.status)
-        self._add(replace(check, detail=self._task.redact(check.detail)))
+        self._add(replace(check, detail=self._task.redact(check.detail)), version=version)
         self._wind()
 
-    def _add(self, check: Check, *, logged: bool = True) -> None:
-        self.results.append(Result(check, tuple(self._output)))
+    def _add(self, check: Check, *, logged: bool = True, version: str = "") -> None:
+        self.results.append(Result(check, tuple(self._output), version))
         self._output.clear()
         if logged:
             log_check(check, self._task)

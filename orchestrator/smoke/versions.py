@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from orchestrator import facts
 from orchestrator.artifact import Profile
+from orchestrator.facts.versions import numbers
 from orchestrator.model import Check
 from orchestrator.recipe import PREFIX, ROCM_ROOT
-from orchestrator.smoke.plan import FRAMEWORKS
 from orchestrator.smoke.session import Result, Step
 
 # Prints NAME-VERSION for everything that may be a component. The image need not have a Python.
@@ -41,20 +42,23 @@ _PACKAGES = {
 
 def version_checks(profile: Profile, results: Sequence[Result], *, rocm_bound: bool) -> Iterator[Check]:
     by_name = {result.check.name: result for result in results}
+    frameworks = facts.frameworks()
     for component, asked in profile.versions.items():
         name = f"version/{component}"
-        source = by_name.get(f"{component}/import" if component in FRAMEWORKS else INVENTORY.name)
+        source = by_name.get(f"{component}/import" if component in frameworks else INVENTORY.name)
         if component == "rocm" and profile.host_rocm and not rocm_bound:
             yield Check(name=name, status="skipped", detail=f"this host has no ROCm {asked} to bind")
         elif source is None or source.check.status != "passed":
             yield Check(name=name, status="skipped", detail="it could not be read")
-        elif component in FRAMEWORKS:
-            yield _compare(name, asked, source.check.detail.split()[:1], 3)
+        elif component in frameworks:
+            yield _compare(name, asked, [source.version] if source.version else [], 3)
         elif component == "rocm" and profile.host_rocm:
             yield Check(name=name, status="passed", detail=f"the host's {asked} is bound at {ROCM_ROOT}")
+        elif component not in _PACKAGES:
+            yield Check(name=name, status="skipped", detail="orch cannot read this component's version")
         else:
             packages, parts = _PACKAGES[component]
-            if component == "rocm" and _numbers(asked) < [4]:
+            if component == "rocm" and numbers(asked) < (4,):
                 parts = 2  # the third was then a build number: ROCm 2.0.0 calls itself 2.0.89
             matches = (re.match(rf"(?:{packages})-(?P<version>\d+(\.\d+)+)", line) for line in source.output)
             found = [match["version"] for match in matches if match]
@@ -67,21 +71,16 @@ def version_checks(profile: Profile, results: Sequence[Result], *, rocm_bound: b
 
 def _inside_pytorch(component: str, by_name: Mapping[str, Result]) -> str | None:
     """PyTorch's own wheels can hold a whole CUDA or ROCm, and name it: 2.5.1+cu124, 2.5.1+rocm6.2."""
-    version = by_name["pytorch/import"].check.detail if "pytorch/import" in by_name else ""
+    version = by_name["pytorch/import"].version if "pytorch/import" in by_name else ""
     pattern = {"cuda": r"\S+\+cu(\d+)(\d)\b", "rocm": r"\S+\+rocm([\d.]+)"}.get(component)
     found = re.match(pattern, version) if pattern else None
     return ".".join(found.groups()) if found else None
 
 
 def _compare(name: str, asked: str, found: Sequence[str], parts: int) -> Check:
-    wanted = _numbers(asked)[:parts]
+    wanted = numbers(asked)[:parts]
     for version in found:
-        if [*_numbers(version), 0, 0, 0][: len(wanted)] == wanted:
+        if (*numbers(version), 0, 0, 0)[: len(wanted)] == wanted:
             return Check(name=name, status="passed", detail=version)
     has = " and ".join(dict.fromkeys(found)) or "none"
     return Check(name=name, status="failed", detail=f"{asked} was asked for, but the image has {has}")
-
-
-def _numbers(version: str) -> list[int]:
-    release = re.match(r"[\d.]*", version)
-    return [int(number) for number in re.findall(r"\d+", release[0] if release else "")]

@@ -9,9 +9,7 @@ from orchestrator.smoke.versions import version_checks
 def judged(component, asked, line="", imported="", **profile):
     results = [Result(Check(name="inventory", status="passed"), (line,))]
     if imported:
-        results.append(
-            Result(Check(name="pytorch/import", status="passed", detail=f"{imported} from /opt/env"))
-        )
+        results.append(Result(Check(name="pytorch/import", status="passed"), version=imported))
     [check] = version_checks(Profile(versions={component: asked}, **profile), results, rocm_bound=False)
     return check.status
 

@@ -31,6 +31,7 @@ class Setting(NamedTuple):
 class Seen(NamedTuple):
     detail: str
     device: str = ""  # where the result really lay: CPU, or a GPU's name
+    version: str = ""  # set by the import check, for orch to compare with the requested version
 
 
 Check = Callable[[Setting], Seen]

@@ -9,31 +9,26 @@ import re
 import site
 import sys
 import time
+from pathlib import Path
 from typing import Any, Dict, Iterator, List, Optional
 
-import suite_cupy
-import suite_jax
-import suite_mpi
-import suite_numba
-import suite_pytorch
-import suite_tensorflow
 from harness import Seen, Setting, Skip, Suite, require
 from worker import Planned, Verdict, Worker
 
-SUITES = {
-    "jax": suite_jax.SUITE,
-    "tensorflow": suite_tensorflow.SUITE,
-    "pytorch": suite_pytorch.SUITE,
-    "cupy": suite_cupy.SUITE,
-    "numba": suite_numba.SUITE,
-    "mpi": suite_mpi.SUITE,
-}
+
+def find_suites() -> Dict[str, Suite]:
+    """Return the `SUITE` of each file suite_NAME.py in this directory, by name."""
+    modules = sorted(path.stem for path in Path(__file__).parent.glob("suite_*.py"))
+    return {module.partition("_")[2]: importlib.import_module(module).SUITE for module in modules}
+
+
+SUITES = find_suites()
 DRIVER = r"libcuda\.so"
 ROCM = "lib(amd|hip|hsa|MIOpen|rccl|roc)"
 
 
 def imported(name: str, setting: Setting) -> Seen:
-    """orch reads the version from the start of the detail."""
+    """Import a framework, check that it comes from the image, and report its version."""
     try:
         module = importlib.import_module(name)
     except ImportError as error:
@@ -49,7 +44,7 @@ def imported(name: str, setting: Setting) -> Seen:
     if not _within(folder, sys.prefix):
         leaked = any(_within(folder, place) for place in outside)
         require(not leaked, f"{name} comes from {folder}, not from the image; check PYTHONPATH and ~/.local")
-    return Seen(f"{module.__version__} from {folder}")
+    return Seen(f"{module.__version__} from {folder}", version=str(module.__version__))
 
 
 def _within(path: str, folder: str) -> bool:

@@ -25,6 +25,7 @@ class Verdict(NamedTuple):
     status: str
     detail: str
     device: str = ""
+    version: str = ""
 
 
 class Worker:
@@ -97,7 +98,7 @@ def _judge(planned: Planned, setting: Setting) -> Verdict:
         return Verdict("failed", f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
     if planned.on_gpu and seen.device in ("", CPU):
         return Verdict("failed", "it ran on the CPU, not on a GPU", CPU)
-    return Verdict("passed", seen.detail, seen.device)
+    return Verdict("passed", seen.detail, seen.device, seen.version)
 
 
 def _hidden() -> str:
