@@ -11,6 +11,7 @@ from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
+from typing import Any
 
 # Modules that no longer exist, as "old.module": "new.module".
 MODULES: dict[str, str] = {
@@ -32,6 +33,19 @@ NAMES: dict[str, str] = {
     # Commands, plans and reports
     # ---
     # Sites, delivery and the matrix
+    "render.sbatch:FIND_MODULE": "_moved:JOB_FIND_MODULE",
+    "render.sbatch_parts:BIND_FLAG": "_moved:JOB_BIND_FLAG",
+    "render.sbatch_parts:CACHE": "_moved:JOB_CACHE",
+    "render.sbatch_parts:CACHE_VARIABLES": "_moved:JOB_CACHE_VARIABLES",
+    "render.sbatch_parts:FAIL": "_moved:JOB_FAIL",
+    "render.sbatch_parts:MAKE_CACHE": "_moved:JOB_MAKE_CACHE",
+    "render.wrappers:LITERAL": "_moved:JOB_LITERAL",
+    "render.sbatch:opening": "_moved:job_opening",
+    "render.sbatch:prologue": "_moved:job_prologue",
+    "render.sbatch_parts:binds": "_moved:job_binds",
+    "render.sbatch_parts:collect": "_moved:job_collect",
+    "render.sbatch_parts:exports": "_moved:job_exports",
+    "render.sbatch_parts:runtime": "_moved:job_runtime",
     # ---
     # Tests, audits and everything else
     "audit.frameworks:table": "_moved:audit_table",
@@ -49,6 +63,51 @@ NAMES: dict[str, str] = {
 
 
 # Adapters for sites, delivery and the matrix
+
+JOB_FIND_MODULE = ("# shellcheck source=/dev/null", "type module >/dev/null 2>&1 || . /etc/profile || true")
+JOB_BIND_FLAG = '${binds:+--bind "$binds"}'
+JOB_CACHE = 'cache="/tmp/orch-$(id -u)-$SLURM_JOB_ID"'
+JOB_CACHE_VARIABLES = (
+    'export MIOPEN_USER_DB_PATH="${MIOPEN_USER_DB_PATH:-$cache}"',
+    'export MIOPEN_CUSTOM_CACHE_DIR="${MIOPEN_CUSTOM_CACHE_DIR:-$cache}"',
+    'export NUMBA_CACHE_DIR="${NUMBA_CACHE_DIR:-$cache/numba}"',
+    'export CUPY_CACHE_DIR="${CUPY_CACHE_DIR:-$cache/cupy}"',
+)
+JOB_FAIL = """fail() { printf 'orch: %s\\n' "$1" >&2; exit 1; }"""
+JOB_MAKE_CACHE = 'install -d -m 700 "$cache"'
+JOB_LITERAL = "# shellcheck disable=SC2016 # what is quoted is literal"
+
+
+def _template_lines(part: str, **values: object) -> list[str]:
+    from orchestrator.render.templates import render_template
+
+    return render_template(f"parts/{part}.sh.j2", **values).splitlines()
+
+
+def job_opening(site: Any, options: Any, modules: Any) -> list[list[str]]:
+    header = "\n".join(_template_lines("header", site=site, options=options, modules=modules))
+    return [paragraph.splitlines() for paragraph in [*header.split("\n\n"), ""][:3]]
+
+
+def job_prologue(site: Any, modules: Any) -> list[str]:
+    return _template_lines("prologue", site=site, modules=modules)
+
+
+def job_binds(profile: Any, paths: Any) -> list[str]:
+    host_rocm = ".".join((profile.host_rocm or "").split(".")[:2])
+    return _template_lines("binds", host_rocm=host_rocm, site_binds=list(paths))
+
+
+def job_collect(variable: str, paths: Any) -> list[str]:
+    return _template_lines("collect", variable=variable, paths=list(paths))
+
+
+def job_exports(env: Any) -> list[str]:
+    return _template_lines("exports", env=env)
+
+
+def job_runtime(site: Any) -> tuple[list[str], str]:
+    return ([], site.runtime) if site.runtime else (_template_lines("runtime"), '"$runtime"')
 
 
 # Adapters for tests, audits and everything else

@@ -1,4 +1,4 @@
-"""A release with no container: the image's locked packages, and a script that installs them there."""
+"""Makes a release with no container: the image's locked packages, and a script that installs them."""
 
 from __future__ import annotations
 
@@ -26,41 +26,16 @@ from orchestrator.model import Variant
 from orchestrator.recipe import PREFIX, ROCM_ROOT, Apt, Conda, Env, Pip, Recipe, Script
 from orchestrator.render import commands, sbatch
 from orchestrator.render.sbatch_parts import script
+from orchestrator.render.templates import render_template
 from orchestrator.sites import Site
+from orchestrator.smoke.plan import SUITES
 
-# The lock names no server, so the site's own mirror is used. conda 24.7, which Apolo has, rejects a SHA-256
-# in an explicit list, so the packages are fetched and checked here.
-_CREATE = """\
-if command -v conda >/dev/null; then
-    tool=conda server=$(conda config --show channel_alias)
-elif command -v micromamba >/dev/null; then
-    tool=micromamba server=$(micromamba config list --all | grep ^channel_alias:)
-else
-    fail "this needs conda or micromamba on PATH"
-fi
-server=${server#channel_alias: }
-rm -rf env cuda work
-mkdir work
-trap 'rm -rf work' EXIT
-echo @EXPLICIT >work/explicit.txt
-while IFS='#' read -r url hash; do
-    case $url in *://*) ;; *) url=${server%/}/$url ;; esac
-    file=$PWD/work/local/$(basename "${url%/*}")/${url##*/}
-    echo "fetching ${url##*/}"
-    curl --fail --silent --show-error --location --retry 3 --create-dirs --output "$file" "$url"
-    [ -z "$hash" ] || sha256sum --check --quiet <<<"$hash  $file" || fail "${url##*/} is not the locked file"
-    echo "file://$file" >>work/explicit.txt
-done <conda.txt
-CONDA_PKGS_DIRS=$PWD/work/cache "$tool" create --yes --quiet --prefix "$PWD/env" --file work/explicit.txt
-export PYTHONNOUSERSITE=1
-env/bin/python -m pip --version >/dev/null 2>&1 || env/bin/python -m ensurepip"""
-# The scripts that work with no container, once their paths are moved.
+# These scripts work with no container, once their paths point into the release.
 _MOVABLE = ("cuda-link", "jax-unfuse-convolutions")
-_PIP = "env/bin/python -m pip install --no-cache-dir --disable-pip-version-check --no-warn-script-location"
 
 
 def left_out(variant: Variant, recipe: Recipe) -> list[str]:
-    """What the image has and this release cannot, in words."""
+    """Describe the parts of the image that a release with no container cannot have."""
     steps = recipe.stages[-1].steps
     packages = [name for step in steps if isinstance(step, Apt) for name in step.packages]
     others = [step.name for step in steps if isinstance(step, Script)]
@@ -78,10 +53,10 @@ def native_release(
     site: Site,
     *,
     wheels: Path,
-    suites: Path,
+    suites: Path = SUITES,
     programs: Sequence[str],
 ) -> Release:
-    """`recipe` is locked; `wheels` is the folder in which a source build leaves its wheel."""
+    """Return the release for a locked `recipe`. A source build's wheel is in the directory `wheels`."""
     steps = recipe.stages[-1].steps
     if "python" not in profile.versions or variant.origins.get("cuda") == "nvidia":
         fix = "give it a 'python' axis, and take CUDA from conda or pip"
@@ -96,10 +71,10 @@ def native_release(
 
     def contents(folder: str) -> Contents:
         if shlex.quote(folder) != folder:
-            fix = "choose a folder whose name has no space or other special character"
-            raise InputError(f"conda cannot make a sound environment in {folder!r}", fix=fix)
+            fix = "choose a directory whose path has no space or other special character"
+            raise InputError(f"conda cannot create a working environment in {folder!r}", fix=fix)
         made: dict[str, str | bytes | Large] = dict(built)
-        install = [_CREATE]
+        install: list[list[str]] = []
         for step in steps:
             match step:
                 case Conda(pins=pins):
@@ -107,21 +82,30 @@ def native_release(
                 case Pip(pins=pins) if pins:
                     options = (option for each in steps if isinstance(each, Pip) for option in each.options)
                     made[f"{step.name}.txt"] = script((*options, *pins))
-                    install.append(f"{_PIP} --no-deps -r {step.name}.txt")
+                    install.append(["pip_install", "--no-deps", "-r", f"{step.name}.txt"])
                 case Script(name=name) if name in _MOVABLE:
                     text = re.sub(r"(?m)^\. \S+/prelude$", "set -eu", scripts.texts()[step.name])
                     made[step.name] = _moved(text, folder)
-                    install.append(f"./{step.name}")
+                    install.append([f"./{step.name}"])
                 case Script(name="wheel-install", arguments=(_, *bounds)):
                     # pip would keep a published package of the same version.
-                    install.append(f"{_PIP} --no-deps --force-reinstall {shlex.join(built)}")
-                    install.append(f"{_PIP} {shlex.join([*built, *bounds])}")
+                    install.append(["pip_install", "--no-deps", "--force-reinstall", *built])
+                    install.append(["pip_install", *built, *bounds])
         activate = (_activation(step, folder) for step in steps if isinstance(step, Env))
         return {
             **made,
-            "install": _installer(site, folder, install),
+            "install": render_template(
+                "install.sh.j2",
+                site=replace(site, module_reset=False),
+                modules=site.conda_modules,
+                release=folder,
+                commands=install,
+            ),
             "activate": script(["# shellcheck shell=sh disable=SC2016", *activate]),
-            **{f"bin/{name}": _wrapper(folder, name) for name in programs},
+            **{
+                f"bin/{name}": render_template("no-container-wrapper.sh.j2", release=folder, program=name)
+                for name in programs
+            },
             **module_files(variant.image, site, profile, folder, f"With no container: {', '.join(programs)}"),
             **smoke_files(profile, suites, f"{folder}/smoke"),
             SMOKE_JOB: sbatch.native_job_script(allocation, profile, folder, [f"{folder}/smoke/run"]),
@@ -140,26 +124,3 @@ def _activation(variable: Env, folder: str) -> str:
     if variable.value.startswith(ROCM_ROOT) and shlex.quote(variable.value) == variable.value:
         return line.replace(ROCM_ROOT, f'"${{ROCM_PATH:-{ROCM_ROOT}}}"')
     return line
-
-
-def _installer(site: Site, folder: str, lines: Sequence[str]) -> str:
-    """Running jobs use an installed environment, so it is never made again."""
-    return script(
-        ["#!/bin/bash", "# Installs the locked environment. Run it once, where the package servers answer."],
-        sbatch.prologue(replace(site, module_reset=False), site.conda_modules),
-        [f"cd {folder}", '[ ! -e installed ] || { echo "already installed"; exit; }'],
-        lines,
-        ["touch installed", 'echo "installed in $PWD/env"'],
-    )
-
-
-def _wrapper(folder: str, program: str) -> str:
-    return script(
-        [
-            "#!/bin/sh",
-            f'[ -e {folder}/installed ] || {{ echo "orch: first run {folder}/install" >&2; exit 1; }}',
-            "# shellcheck source=/dev/null",
-            f". {folder}/activate",
-            f'exec {folder}/env/bin/{program} "$@"',
-        ]
-    )

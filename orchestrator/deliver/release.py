@@ -1,9 +1,8 @@
-"""What a deployment holds: the image, its checksum and papers, a module, wrappers and the smoke test."""
+"""Lists the files of a release: image, checksum, record, SBOM, modulefiles, wrappers and smoke tests."""
 
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,10 +12,11 @@ from orchestrator.artifact import Artifact, Profile
 from orchestrator.deliver.transfer import Large
 from orchestrator.errors import InputError
 from orchestrator.render import modulefile, sbatch
-from orchestrator.render.sbatch_parts import script
-from orchestrator.render.wrappers import LITERAL, wrappers
+from orchestrator.render.templates import render_template
+from orchestrator.render.wrappers import wrappers
 from orchestrator.sites import Site, fit
 from orchestrator.sites.allocation import Allocation, Request, allocate
+from orchestrator.smoke.plan import SUITES, suite_names, suite_options
 
 IMAGE = "image.sif"
 SMOKE_JOB = "smoke.sbatch"
@@ -32,22 +32,24 @@ Contents = Mapping[str, str | bytes | Large]
 class Release:
     id: str
     image: str
-    contents: Callable[[str], Contents]  # by path within the release, given the release's own folder
+    contents: Callable[[str], Contents]  # by path within the release, given the release's directory
 
     def __post_init__(self) -> None:
-        # A pulled record is someone else's text.
+        # The names in a pulled record are untrusted.
         for name in (self.id, self.image):
             if not re.fullmatch(_NAME, name, re.ASCII):
                 raise InputError(f"{name!r} cannot name a deployed image", fix="use letters, digits and '-'")
 
     @property
     def version(self) -> str:
-        """The part of the module's name after the slash."""
+        """Return the part of the module's name after the slash."""
         return self.id.removeprefix(self.image).lstrip("-_.+") or "latest"
 
 
-def container_release(artifact: Artifact, site: Site, *, suites: Path, programs: Sequence[str]) -> Release:
-    """`suites` is the folder of the smoke suites; `programs` get a wrapper each, as Python does."""
+def container_release(
+    artifact: Artifact, site: Site, *, suites: Path = SUITES, programs: Sequence[str]
+) -> Release:
+    """Return an image's release. `suites` is the smoke suites' directory; `programs` get a wrapper each."""
     profile, launcher = artifact.profile, f"{artifact.image}-exec"
     programs = wrapped_programs(profile, programs)
     image = Large(Path(artifact.location), artifact.digest)
@@ -101,30 +103,19 @@ def module_files(name: str, site: Site, profile: Profile, folder: str, about: st
 
 
 def smoke_allocation(site: Site, profile: Profile) -> Allocation:
-    """With no account: whoever submits the job gives their own."""
+    """Return the smoke job's allocation. It has no account, because whoever submits the job gives one."""
     request = Request(name="smoke", tasks=1, gpus=None if fit.vendor(site, profile) else 0)
     return allocate(replace(site, needs_account=False, account=""), request)
 
 
 def smoke_files(profile: Profile, suites: Path, folder: str) -> Contents:
-    """The suites, and `run`, which runs those that apply and the image's own tests."""
+    """Return the suites, and the script `run`, which runs those that apply and the image's own tests."""
     sources = {path.name: path.read_bytes() for path in sorted(suites.glob("*.py"))}
-    names = [name for name in (*profile.versions, "mpi") if f"suite_{name}.py" in sources]
-    if "mpich" not in profile.versions:
-        names.remove("mpi")
-    options = [f"--vendor={profile.vendor}" if profile.vendor else "--gpu=off"]
-    options += [f"--target={target}" for target in profile.gpus]
-    run = ["python", f"{folder}/run.py", *options, *names]
-    runner = script(
-        ["#!/bin/sh", LITERAL, "# Runs the smoke tests from inside the image. Written by orch.", "status=0"],
-        [f"{shlex.join(run)} || status=1"] if names else [],
-        [
-            'own() { if /bin/sh -ec "$2"; then echo "passed   $1"; else echo "failed   $1"; status=1; fi; }',
-            *(shlex.join(["own", f"tests/{name}", text]) for name, text in profile.tests.items()),
-        ]
-        if profile.tests
-        else [],
-        [] if names or profile.tests else ['echo "the image starts; it has no framework and no tests"'],
-        ['exit "$status"'],
+    runner = render_template(
+        "smoke.sh.j2",
+        runner=f"{folder}/run.py",
+        options=suite_options(profile),
+        suites=suite_names(profile),
+        tests=profile.tests,
     )
     return {**{f"smoke/{name}": data for name, data in sources.items()}, "smoke/run": runner}
