@@ -1,4 +1,4 @@
-"""A built image and its record: the only thing that one command hands to the next."""
+"""Defines a built image and its record, which is the only thing that one command passes to the next."""
 
 from __future__ import annotations
 
@@ -13,19 +13,19 @@ EngineName = Literal["apptainer", "docker"]
 
 @dataclass(frozen=True, kw_only=True)
 class Profile:
-    """What an image is meant to hold and to run on: all that running, testing and delivering it needs."""
+    """Describes an image's intended contents and targets, as needed to run, test and deliver it."""
 
-    versions: Mapping[str, str] = field(default_factory=dict)  # by component, implied partners included
+    versions: Mapping[str, str] = field(default_factory=dict)  # by component, including implied components
     vendor: Vendor | None = None
     gpus: tuple[str, ...] = ()  # target architectures
     host_rocm: str | None = None  # the ROCm release that must be bound at ROCM_ROOT
     sites: tuple[str, ...] = ()
-    tests: Mapping[str, str] = field(default_factory=dict)  # the user's own, by name
+    tests: Mapping[str, str] = field(default_factory=dict)  # the user's own tests, by name
 
 
 @dataclass(frozen=True, kw_only=True)
 class Proof:
-    """One run of the smoke tests, on the image with this digest."""
+    """The results of one run of the smoke tests on the image with this digest."""
 
     digest: str
     at: str  # UTC, ISO 8601
@@ -42,12 +42,15 @@ class Proof:
 
     @property
     def not_imported(self) -> tuple[str, ...]:
-        """The frameworks that this run could not import, for lack of the host's ROCm or driver."""
+        """The frameworks that this run could not import because the host lacks ROCm or a driver."""
         skipped = (check.name.partition("/") for check in self.checks if check.status == "skipped")
         return tuple(suite for suite, _, name in skipped if name == "import")
 
     def replaces(self, earlier: Proof) -> bool:
-        """Whether this run makes an earlier one obsolete. It does not if it skipped what that one ran."""
+        """Return whether this run supersedes an earlier one.
+
+        It does not if it skipped a check that the earlier run performed.
+        """
         skipped = {check.name for check in self.checks if check.status == "skipped"}
         ran = {check.name for check in earlier.checks if check.status != "skipped"}
         return (earlier.gpu, earlier.site) == (self.gpu, self.site) and not ran & skipped
@@ -58,7 +61,7 @@ class Artifact:
     id: str
     image: str
     axes: Mapping[str, str]
-    engine: EngineName  # the one that runs it: a SIF exported from Docker says "apptainer"
+    engine: EngineName  # the engine that runs it; "apptainer" for a SIF exported from Docker
     location: str  # the SIF's absolute path, or the Docker tag
     digest: str  # "sha256:..." of the SIF, or the Docker image id
     size: int
@@ -66,19 +69,20 @@ class Artifact:
     built_at: str = ""  # UTC, ISO 8601
     recipe_digest: str = ""
     inputs: Mapping[str, str] = field(default_factory=dict)  # a digest of each part of the recipe
-    base: str = ""  # what it was really built on, in words
+    base: str = ""  # a description of the base that was actually used
     compression: str = "gzip"
     steps: tuple[tuple[str, float], ...] = ()  # title and seconds
-    space: tuple[tuple[str, int], ...] = ()  # the largest folders, and their bytes before compression
-    stamp: str = ""  # the SIF's size and times when `digest` was last found true
+    space: tuple[tuple[str, int], ...] = ()  # the largest directories and their uncompressed sizes
+    stamp: str = ""  # the SIF's size and timestamps when `digest` was last verified
     proofs: tuple[Proof, ...] = ()  # oldest first; see Proof.replaces
     pushed: tuple[str, ...] = ()  # references from which it can be pulled
 
     @property
     def verdict(self) -> Literal["untested", "failed", "cpu-tested", "gpu-tested"]:
-        """A failure on one GPU stands until it passes there, whatever has passed elsewhere.
+        """The overall test status of the image.
 
-        An image stays untested until one run has imported all of its frameworks.
+        A failure on one GPU counts until the tests pass on that GPU, whatever has passed elsewhere. An image
+        stays untested until one run has imported all of its frameworks.
         """
         proofs = [proof for proof in self.proofs if proof.digest == self.digest]
         if not all(proof.passed for proof in proofs):

@@ -1,4 +1,4 @@
-"""What a recipe's `base` is: a registry reference, or one of several kinds of file."""
+"""Classifies a recipe's `base` as a registry reference or one of several kinds of file."""
 
 from __future__ import annotations
 
@@ -18,19 +18,22 @@ _ROOT_FOLDERS = ("bin", "etc", "usr", "lib", "var")
 
 
 def with_digest(base: str, digest: str | None) -> str:
-    """The tag goes, because older Apptainers refuse a reference that has both."""
+    """Pin a reference to a digest.
+
+    The tag is dropped, because older Apptainer releases reject a reference that has both.
+    """
     if not digest or is_local(base):
         return base
     return re.sub(r"(:[\w.-]+)?(@.*)?$", "", base, count=1) + f"@{digest}"
 
 
 def is_loopback(base: str) -> bool:
-    """Such a registry is spoken to in plain HTTP, as Docker does."""
+    """Return whether the base's registry is on loopback, where orch uses plain HTTP as Docker does."""
     return parse_reference(base).registry.partition(":")[0] in ("localhost", "127.0.0.1")
 
 
 def debian_release(base: str) -> str | None:
-    """The code name, when the base is Docker Hub's plain Debian image."""
+    """Return the Debian code name if the base is Docker Hub's plain Debian image."""
     if is_local(base) or (reference := parse_reference(base)).name != f"{DOCKER_HUB}/library/debian":
         return None
     release = re.split("[.-]", reference.tag)[0]
@@ -38,7 +41,7 @@ def debian_release(base: str) -> str | None:
 
 
 def kind_of(base: str, root: Path) -> Kind:
-    """A file is known by its contents; one that is not there, by its name."""
+    """Classify a base. An existing file is identified by its contents, and a missing one by its name."""
     if not is_local(base):
         return "oras" if base.startswith("oras://") else "docker"
     path = root / base
@@ -62,7 +65,7 @@ def _file_kind(path: Path, _modified: int) -> Kind:
                 if name in _ROOT_FOLDERS:
                     return "rootfs"
     except (tarfile.TarError, EOFError, OSError):
-        return "rootfs"  # unpacking it says what is wrong
+        return "rootfs"  # unpacking it will report what is wrong
     return (
         "docker-archive" if "manifest.json" in names else "oci-archive" if "oci-layout" in names else "rootfs"
     )

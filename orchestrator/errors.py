@@ -1,4 +1,4 @@
-"""Every error that orch reports to its user. Each has an exit status and is caught once, in the CLI."""
+"""Defines every error that orch reports. Each has an exit status and is caught once, in the CLI."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 
 class Where(NamedTuple):
-    """A place in a file that the user wrote. Lines count from 1; 0 means the file as a whole."""
+    """A location in one of the user's files. Lines count from 1, and 0 means the whole file."""
 
     file: str
     line: int = 0
@@ -34,19 +34,19 @@ class OrchError(Exception):
 
 
 class InputError(OrchError):
-    """A file or an argument is wrong."""
+    """A file or an argument is invalid."""
 
     exit_status = 2
 
 
 class HostError(OrchError):
-    """This machine lacks something."""
+    """This machine lacks something that orch needs."""
 
     exit_status = 3
 
 
 class CommandError(OrchError):
-    """A program or a server failed. `output` holds its last lines, from which the cause is diagnosed."""
+    """A program or a server failed. `output` holds its last lines, which are used to diagnose the cause."""
 
     def __init__(self, message: str, *, output: Iterable[str] = (), fix: str = "") -> None:
         super().__init__(message, fix=fix)
@@ -54,7 +54,7 @@ class CommandError(OrchError):
 
 
 class Overdue(CommandError):
-    """A program was stopped for taking too long. Whatever it printed, that is not why it failed."""
+    """A program was stopped because it timed out. Its output does not explain the failure."""
 
 
 class Cancelled(OrchError):
@@ -67,21 +67,23 @@ class Cancelled(OrchError):
 
 
 def from_os_error(error: OSError) -> HostError:
-    """What the system refused, as an error that says what to do about it."""
-    elsewhere = "for the cache, point ORCH_HOME at another folder"
+    """Convert an OSError to an error that suggests a fix."""
+    elsewhere = "to move the cache, set ORCH_HOME to another directory"
     fixes = {
         **dict.fromkeys(
-            (errno.ENOSPC, errno.EDQUOT), f"free some space, with 'orch clean --all'; {elsewhere}"
+            (errno.ENOSPC, errno.EDQUOT), f"free some space with 'orch clean --all'; {elsewhere}"
         ),
         **dict.fromkeys((errno.EROFS, errno.EACCES, errno.EPERM), f"check its permissions; {elsewhere}"),
-        **dict.fromkeys((errno.ENOLCK, errno.ENOSYS), f"this file system has no locks; {elsewhere}"),
+        **dict.fromkeys(
+            (errno.ENOLCK, errno.ENOSYS), f"this file system does not support locks; {elsewhere}"
+        ),
     }
     place = f"{error.filename}: " if error.filename else ""
     return HostError(f"{place}{error.strerror or error}", fix=fixes.get(error.errno or 0, ""))
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """The fix for a word that is not among the known ones."""
+    """Return a suggested fix for a word that is not among the known ones."""
     choices = {choice.lower(): choice for choice in known}
     if close := difflib.get_close_matches(word.lower(), choices, n=1):
         return f"did you mean '{choices[close[0]]}'?"

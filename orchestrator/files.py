@@ -1,4 +1,4 @@
-"""File operations that stay sound when orch is killed, or runs beside another orch."""
+"""Provides file operations that are safe when orch is killed or runs alongside another orch."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def digest(path: Path) -> str:
 
 
 def text_or_nothing(path: Path) -> str:
-    """Of one of the host's own files, which may well be missing or closed to this user."""
+    """Return the text of a host file, or an empty string if it is missing or unreadable."""
     try:
         return path.read_text(errors="replace").strip()
     except OSError:
@@ -27,16 +27,16 @@ def text_or_nothing(path: Path) -> str:
 
 
 def stamp(path: Path) -> str:
-    """Changes whenever the file is written or replaced."""
+    """Return a string that changes whenever the file is written or replaced."""
     status = path.stat()
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 @contextlib.contextmanager
 def locked(path: Path, *, shared: bool = False, waiting: Callable[[], None] | None = None) -> Iterator[None]:
-    """Holds a lock that the kernel frees when its holder dies.
+    """Hold a lock that the kernel releases when its holder dies.
 
-    `waiting` is called again and again while another holds it, and may raise to give up.
+    `waiting` is called repeatedly while another process holds the lock, and may raise to give up.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+") as stream:
@@ -49,7 +49,7 @@ def locked(path: Path, *, shared: bool = False, waiting: Callable[[], None] | No
 
 @contextlib.contextmanager
 def locked_if_free(path: Path) -> Iterator[bool]:
-    """Like `locked`, but yields False at once when another holds the lock."""
+    """Try to take the lock like `locked`, but yield False immediately if another process holds it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+") as stream:
         yield _try_lock(stream.fileno())
@@ -65,13 +65,13 @@ def _try_lock(descriptor: int, shared: bool = False) -> bool:
 
 @contextlib.contextmanager
 def scratch(parent: Path) -> Iterator[Path]:
-    """A folder inside `parent` that goes away afterwards. Those of killed processes are cleared first."""
+    """Yield a temporary directory inside `parent`, after clearing those left by killed processes."""
     parent.mkdir(parents=True, exist_ok=True)
     sweep(parent)
     while True:
         folder = parent / f".scratch-{os.urandom(6).hex()}"
         folder.mkdir()
-        # Another process may sweep the folder away before this one has locked it.
+        # Another process may sweep the directory away before this one has locked it.
         with contextlib.suppress(FileNotFoundError):
             owner = (folder / ".owner").open("w")
             if _try_lock(owner.fileno()) and (folder / ".owner").exists():
@@ -85,7 +85,7 @@ def scratch(parent: Path) -> Iterator[Path]:
 
 
 def sweep(parent: Path) -> None:
-    """Removes the scratch folders that no living process holds."""
+    """Remove the scratch directories that no running process holds."""
     for folder in parent.glob(".scratch-*"):
         with contextlib.suppress(OSError), (folder / ".owner").open("a") as owner:
             if _try_lock(owner.fileno()):
@@ -94,7 +94,7 @@ def sweep(parent: Path) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a temporary name, and renames it to `path` if the block ends well."""
+    """Yield a temporary path, and rename it to `path` if the block succeeds."""
     with scratch(path.parent) as folder:
         yield folder / path.name
         (folder / path.name).replace(path)
@@ -105,7 +105,7 @@ def write(path: Path, content: str | bytes, *, executable: bool = False) -> None
 
 
 def write_all(folder: Path, contents: Mapping[str, str | bytes], *, executable: bool = False) -> None:
-    """Each file is either the old one or the new one, whole."""
+    """Write several files. Each file is replaced atomically."""
     with scratch(folder) as staging:
         for name, content in contents.items():
             descriptor = os.open(staging / name, os.O_WRONLY | os.O_CREAT, 0o777 if executable else 0o666)
@@ -116,7 +116,10 @@ def write_all(folder: Path, contents: Mapping[str, str | bytes], *, executable: 
 
 
 def remove(path: Path) -> None:
-    """Removes a file or a tree as far as it can, folders with no permissions included. Follows no link."""
+    """Remove as much of a file or tree as possible, even directories without permissions.
+
+    Symlinks are not followed.
+    """
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return

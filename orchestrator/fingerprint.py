@@ -1,4 +1,4 @@
-"""Digests of what goes into a build."""
+"""Computes digests of a build's inputs."""
 
 from __future__ import annotations
 
@@ -14,17 +14,20 @@ from orchestrator import files
 from orchestrator.host import Host
 
 _WORTH_REMEMBERING = 4 << 20
-# A file system's clock may tick slowly, so a file this young can change again and keep its stamp.
+# File timestamps can be coarse, so a file this recent can change again without changing its stamp.
 _SETTLING_SECONDS = 2
 
 
 def of(*values: object) -> str:
-    """Of text, numbers, and lists and tables of them."""
+    """Return the digest of strings, numbers, and lists and mappings of them."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
 def of_path(path: Path, host: Host) -> str:
-    """Of a file or a tree: names, modes, link targets and bytes. Times and owners do not count."""
+    """Return the digest of a file or tree: its names, modes, link targets and contents.
+
+    Timestamps and owners are ignored.
+    """
     entries: list[object] = []
 
     def visit(here: Path, name: str, status: os.stat_result) -> None:
@@ -43,12 +46,12 @@ def of_path(path: Path, host: Host) -> str:
 
 
 def of_base(path: Path, host: Host) -> str:
-    """Of a base that is a file or a folder."""
+    """Return the digest of a base that is a file or a directory."""
     return of_path(path, host) if path.is_dir() else of_file(path, host).removeprefix("sha256:")
 
 
 def of_file(path: Path, host: Host) -> str:
-    """A large file is read only when its size or times have changed."""
+    """Return a file's digest. A large file is read again only if its size or timestamps have changed."""
     status = path.stat()
     if status.st_size < _WORTH_REMEMBERING:
         return files.digest(path)

@@ -1,4 +1,4 @@
-"""The machine that orch runs on: its environment, its folders and its share of the hardware."""
+"""Describes the machine that orch runs on: its environment, directories and available resources."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _SECRET_NAME = re.compile(
 )
 _USERINFO = re.compile(r"(?<=://)[^/\s]+@")
 _IN_QUERY = re.compile(r"([?&][\w-]*(?:token|key|secret|password|signature|credential)=)[^&\s'\")]+", re.I)
-_SHORTEST_SECRET = 6  # hiding a shorter one would garble ordinary words
+_SHORTEST_SECRET = 6  # redacting a shorter one would garble ordinary words
 
 
 @dataclass(frozen=True)
@@ -36,14 +36,14 @@ class Host:
 
     @cached_property
     def home(self) -> Path:
-        """Where caches and private tools go."""
+        """The directory for caches and private tools."""
         return (
             Path(self.environ.get("ORCH_HOME") or platformdirs.user_cache_dir("orch")).expanduser().resolve()
         )
 
     @property
     def downloads(self) -> Path:
-        """Packages and build tools' own caches. A build sees it as $ORCH_CACHE."""
+        """The cache for packages and build tools. A build sees it as $ORCH_CACHE."""
         return self.home / "downloads"
 
     @property
@@ -51,19 +51,19 @@ class Host:
         return self.home / "downloads.lock"
 
     def using_downloads(self) -> contextlib.AbstractContextManager[None]:
-        """Keeps `orch clean` away from them, from the bootstrapped bases and from Docker's cached steps."""
+        """Prevent `orch clean` from removing downloads, bootstrapped bases and Docker's cached steps."""
         return files.locked(self.downloads_lock, shared=True)
 
     @property
     def temporary(self) -> Path:
-        """For large files that do not outlive a command."""
+        """The directory for large files that are removed when the command ends."""
         return Path(self.environ.get("APPTAINER_TMPDIR") or self.home / "tmp").absolute()
 
     def which(self, program: str) -> str | None:
         return shutil.which(program, path=self.environ.get("PATH", os.defpath))
 
     def rocm(self, release: str, system: Path = Path("/")) -> Path | None:
-        """The installation of exactly this ROCm release: a loaded module's, or one in /opt."""
+        """Find an installation of exactly this ROCm release, from a loaded module or in /opt."""
         loaded = [Path(self.environ[name]) for name in ("ROCM_PATH", "ROCM_HOME") if self.environ.get(name)]
         for folder in (*loaded, *sorted(system.glob("opt/rocm*"))):
             stated = files.text_or_nothing(folder / ".info/version") or folder.resolve().name
@@ -73,7 +73,7 @@ class Host:
 
     @cached_property
     def cpus(self) -> int:
-        """The cores that orch may use: the least of its affinity, its cgroups and its Slurm allocation."""
+        """The number of cores that orch may use, as limited by affinity, cgroups and the Slurm allocation."""
         limits = [len(os.sched_getaffinity(0)), *self._numbers("SLURM_CPUS_PER_TASK")]
         for quota, period in (text.split() for text in _cgroup_values("", "cpu.max")):
             if quota.isdigit():
@@ -82,7 +82,7 @@ class Host:
 
     @cached_property
     def memory(self) -> int:
-        """The bytes that orch may use: the least of the machine's, its cgroups' and its Slurm allocation."""
+        """The bytes of memory that orch may use, as limited by the machine, cgroups and Slurm."""
         cgroups = (*_cgroup_values("", "memory.max"), *_cgroup_values("memory", "memory.limit_in_bytes"))
         return min(
             [
@@ -98,7 +98,7 @@ class Host:
         return [int(value)] if value.isdecimal() and int(value) else []
 
     def redact(self, text: str) -> str:
-        """Hides the passwords in URLs, and the values of variables that hold secrets."""
+        """Hide the passwords in URLs and the values of variables that hold secrets."""
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return _IN_QUERY.sub(r"\1***", _USERINFO.sub("***@", text))
@@ -116,7 +116,10 @@ class Host:
 
 
 def _cgroup_values(controller: str, name: str) -> Iterator[str]:
-    """The file `name` of this process's cgroup and of those above it. Version 2 has no controller names."""
+    """Yield the contents of the file `name` in this process's cgroup and its ancestors.
+
+    The paths of cgroup v2 have no controller name.
+    """
     top = Path("/sys/fs/cgroup", controller)
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
@@ -129,7 +132,7 @@ def _cgroup_values(controller: str, name: str) -> Iterator[str]:
 
 
 def file_system(path: Path) -> str:
-    """The type of the file system that holds `path`, or would once it is made: ext4, tmpfs, nfs, lustre."""
+    """Return the type of the file system that holds or would hold `path`, such as ext4, tmpfs or nfs."""
     path = path.resolve()
     best, kind = Path("/"), ""
     for line in Path("/proc/self/mounts").read_text(errors="surrogateescape").splitlines():
@@ -155,6 +158,6 @@ def require_space(path: Path, needed: int) -> None:
         place = next(folder for folder in (path, *path.parents) if ".scratch-" not in str(folder))
         raise HostError(
             f"{place} has {format_size(free)} free, and this needs about {format_size(needed)}",
-            fix="free some with 'orch clean --all', or move the cache (ORCH_HOME), the temporary files "
+            fix="free space with 'orch clean --all', or move the cache (ORCH_HOME), the temporary files "
             "(APPTAINER_TMPDIR) or the project to a larger disk",
         )

@@ -1,4 +1,4 @@
-"""What belongs to the build host (CA bundle, proxies, mirrors, credentials) and is only lent to a build."""
+"""Collects the host settings that pass through to a build: CA bundle, proxies, mirrors, credentials."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def ca_bundle(host: Host) -> Path | None:
 
 
 def variables(host: Host) -> dict[str, str]:
-    """Proxies and package mirrors, under the names that each client reads."""
+    """Return the proxy and mirror variables, under the names that each client reads."""
     lent = {name: value for name, value in host.environ.items() if _PASSED_ON.fullmatch(name)}
     for name in _PROXIES:
         if value := host.environ.get(name) or host.environ.get(name.upper()):
@@ -41,7 +41,7 @@ def variables(host: Host) -> dict[str, str]:
     ):
         name = key.upper().replace("-", "_")
         given = (*(host.environ.get(each) for each in (*own_names, f"PIP_{name}")), pip.get(key))
-        # An index that is a folder of the host cannot be seen from inside a build.
+        # An index that is a directory on the host is not visible inside a build.
         if urls := re.findall(r"https?://\S+", next(filter(None, given), "")):
             lent[f"UV_{name}"] = lent[f"PIP_{name}"] = " ".join(urls)
     if trusted := host.environ.get("PIP_TRUSTED_HOST") or pip.get("trusted-host"):
@@ -52,7 +52,10 @@ def variables(host: Host) -> dict[str, str]:
 
 
 def client_environment(host: Host) -> dict[str, str]:
-    """For uv, git and the conda client on the host: the same mirrors and trust that a build is lent."""
+    """Return the environment for uv, git and the conda client on the host.
+
+    It has the same mirrors and CA bundle that are passed through to a build.
+    """
     ours = ("UV_", "PYTHON", "VIRTUAL_ENV", "CONDA_")
     environment = {name: value for name, value in host.environ.items() if not name.startswith(ours)}
     if bundle := ca_bundle(host):
@@ -61,7 +64,10 @@ def client_environment(host: Host) -> dict[str, str]:
 
 
 def netrc(host: Host, credentials: Mapping[str, str]) -> str:
-    """`credentials` (`user:password` by server, where `${NAME}` is a variable), then the user's own file."""
+    """Return netrc text that holds `credentials`, followed by the user's own netrc file.
+
+    `credentials` maps a server to `user:password`, in which `${NAME}` refers to a variable.
+    """
     lines = []
     for server, userinfo in credentials.items():
         user, _, password = unquote(string.Template(userinfo).safe_substitute(host.environ)).partition(":")
@@ -76,7 +82,7 @@ def _quoted(word: str) -> str:
 
 
 def debian_mirror(host: Host) -> str | None:
-    """ORCH_DEBIAN_MIRROR, or else the Debian archive that the host's own apt uses."""
+    """Return ORCH_DEBIAN_MIRROR, or else the Debian archive that the host's apt uses."""
     return host.environ.get("ORCH_DEBIAN_MIRROR") or next(_debian_sources(), None)
 
 

@@ -1,4 +1,4 @@
-"""What the user asked for (Variant), and what orch has to say about it (Finding, Check)."""
+"""Defines what the user asked for (Variant) and the results that orch reports (Finding, Check)."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ Vendor = Literal["amd", "nvidia"]
 
 @dataclass(frozen=True, kw_only=True)
 class Variant:
-    """One cell of the matrix, with `extends` applied and `${{ axis }}` replaced."""
+    """One combination of the matrix, with `extends` applied and `${{ axis }}` replaced."""
 
     id: str
     image: str
     axes: Mapping[str, str]
-    root: Path  # the folder of the matrix file
+    root: Path  # the directory of the matrix file
     default: bool = True
     origins: Mapping[str, str] = field(default_factory=dict)  # the `from` key
     source: Mapping[str, str] = field(default_factory=dict)  # a source build's `repository`, `ref`, `base`
@@ -29,11 +29,12 @@ class Variant:
     base: str | None = None
     apt: tuple[str, ...] = ()
     conda: tuple[str, ...] = ()
-    channels: tuple[str, ...] = ()  # named by an environment.yml, beside conda-forge
+    channels: tuple[str, ...] = ()  # from an environment.yml, in addition to conda-forge
     pip: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()  # from the `-c` lines of a requirements.txt
     pip_options: tuple[str, ...] = ()  # from a requirements.txt, each as one `--flag=value` word
-    # `user:password` by server, taken out of the URLs in a requirements.txt so that no recipe holds them.
+    # `user:password` by server. They are removed from the URLs in a requirements.txt to keep them out of
+    # recipes.
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
     copy: tuple[Copy, ...] = ()
     run: tuple[str, ...] = ()
@@ -41,8 +42,8 @@ class Variant:
     labels: Mapping[str, str] = field(default_factory=dict)
     tests: Mapping[str, str] = field(default_factory=dict)
     compression: Literal["gzip", "zstd"] = "gzip"
-    timeout: int | None = None  # seconds for one attempt at the build
-    # Where each image key and each axis was written; "" is the image's own line.
+    timeout: int | None = None  # the limit in seconds for one build attempt
+    # The location of each image key and each axis in the file. The key "" is the image's own line.
     where: Mapping[str, Where] = field(default_factory=dict, compare=False)
 
 
@@ -63,10 +64,10 @@ def status_of(findings: tuple[Finding, ...] | list[Finding]) -> Literal["ok", "w
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
-    """One smoke check. One that did not run is skipped, never passed."""
+    """The result of one smoke check. A check that did not run is skipped, never passed."""
 
     name: str
     status: Literal["passed", "failed", "skipped"]
     detail: str = ""
-    device: str = ""  # where it really ran: "cpu", a GPU's name, or "" when it computes nothing
+    device: str = ""  # the device it ran on: "cpu", a GPU's name, or "" if it computes nothing
     seconds: float = 0.0

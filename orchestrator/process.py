@@ -1,4 +1,4 @@
-"""The one place that starts a subprocess."""
+"""Starts subprocesses. No other module does."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Completed:
 
 
 class Clock:
-    """Says when a program has run, or has been silent, for too long."""
+    """Tracks whether a program has run too long, or has been silent too long."""
 
     def __init__(self, timeout: float | None, silence: float | None) -> None:
         self._start = self._heard = time.monotonic()
@@ -59,7 +59,7 @@ class Clock:
 
 
 class Lines:
-    """Cuts a stream of bytes into lines, passes each to `log`, and keeps the last ones."""
+    """Splits a byte stream into lines, passes each to `log`, and keeps the last few."""
 
     def __init__(self, log: Log | None) -> None:
         self.tail: collections.deque[str] = collections.deque(maxlen=TAIL_LINES)
@@ -68,7 +68,7 @@ class Lines:
         self._partial = ""
 
     def feed(self, chunk: bytes) -> None:
-        """An empty chunk ends the stream."""
+        """Process a chunk of output. An empty chunk ends the stream."""
         text = self._partial + self._decoder.decode(chunk, not chunk)
         *lines, self._partial = re.split(r"\r*\n|\r(?=[^\r\n])", text)
         if self._partial and (not chunk or len(self._partial) > _LONGEST_LINE):
@@ -91,9 +91,9 @@ def run(
     silence: float | None = None,
     cancel: threading.Event | None = None,
 ) -> Completed:
-    """Runs a program with no input. It and its children are gone when this returns, however it returns.
+    """Run a program with no input. The program and its children are always gone when this function exits.
 
-    It is stopped after `timeout` seconds in all, or after `silence` seconds with no output.
+    It is stopped after `timeout` seconds in total, or after `silence` seconds without output.
     """
     clock = Clock(timeout, silence)
     lines, stdout = Lines(log), bytearray()
@@ -114,7 +114,7 @@ def run(
             if clock.is_up():
                 lines.feed(b"")
                 return Completed(128 + signal.SIGTERM, tuple(lines.tail), timed_out=True)
-            # A daemon that the program left behind may hold the pipes open for ever.
+            # A daemon that the program left behind may hold the pipes open forever.
             ended = child.poll() is not None
             ready = selector.select(0 if ended else 0.1 if selector.get_map() else 0.002)
             for key, _ in ready:
@@ -129,17 +129,20 @@ def run(
 
 
 def attach(argv: Argv, *, env: Mapping[str, str] | None = None) -> int:
-    """Runs a program on orch's own terminal and streams, and returns its exit status."""
+    """Run a program on orch's own terminal and streams, and return its exit status."""
     with _started(argv, env, None, None, None, None, own_group=False) as child:
         while True:
-            # Ctrl-C reaches the program too, and it may well survive it, as a shell does.
+            # Ctrl-C also reaches the program, which may survive it, as a shell does.
             with contextlib.suppress(KeyboardInterrupt):
                 return _status(child.wait())
 
 
 @contextlib.contextmanager
 def converse(argv: Argv, *, env: Mapping[str, str] | None = None) -> Iterator[subprocess.Popen[bytes]]:
-    """Starts a program with pipes for its input and output. It keeps the terminal, to ask for a password."""
+    """Start a program with pipes for its input and output.
+
+    It keeps the terminal so that it can prompt for a password.
+    """
     with _started(
         argv, env, None, subprocess.PIPE, subprocess.PIPE, subprocess.PIPE, own_group=False
     ) as child:

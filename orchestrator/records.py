@@ -1,4 +1,4 @@
-"""Keeps Artifacts in the `images/` folder, so that a kill at any moment leaves image and record in step."""
+"""Stores Artifacts in `images/` so that an image and its record stay consistent if orch is killed."""
 
 from __future__ import annotations
 
@@ -41,13 +41,13 @@ def record_path(root: Path, variant_id: str, engine: EngineName) -> Path:
 
 
 def to_json(artifact: Artifact) -> str:
-    """A SIF is recorded by its name alone, so that the folder can be moved or copied."""
+    """Serialize a record. A SIF is recorded by file name only, so the directory can be moved or copied."""
     location = artifact.location if artifact.engine == "docker" else Path(artifact.location).name
     return json.dumps({"format": FORMAT, **asdict(artifact), "location": location}, indent=1) + "\n"
 
 
 def read(path: Path) -> Artifact | None:
-    """The record in a file; None when there is none or it is damaged, since a build then replaces it."""
+    """Read a record. Return None if it is missing or damaged, because a build will then replace it."""
     try:
         data = json.loads(path.read_bytes())
         if data["format"] > FORMAT:
@@ -73,9 +73,9 @@ def _artifact(data: dict[str, Any], folder: Path) -> Artifact:
 
 
 def load(root: Path, variant_id: str, engine: EngineName = "apptainer") -> Artifact | None:
-    """The variant's Artifact, if its SIF is still the one that was recorded.
+    """Return the variant's Artifact if its SIF is still the one that was recorded.
 
-    A SIF whose size and times are unchanged is not read. For Docker, the daemon is not asked.
+    A SIF whose size and timestamps are unchanged is not read. The Docker daemon is not queried.
     """
     path = record_path(root, variant_id, engine)
     if engine == "docker":
@@ -92,18 +92,22 @@ def load(root: Path, variant_id: str, engine: EngineName = "apptainer") -> Artif
 
 
 def verify(artifact: Artifact) -> None:
-    """Reads the whole SIF, to catch the damage that leaves a file's times alone."""
+    """Verify the digest of the whole SIF, to catch damage that does not change its timestamps."""
     if artifact.engine == "apptainer" and files.digest(Path(artifact.location)) != artifact.digest:
-        message = f"{artifact.location} is corrupt: it no longer has the digest it was built with"
+        message = f"{artifact.location} is corrupt: its digest has changed since it was built"
         raise OrchError(message, fix=f"orch build --force {artifact.id}")
 
 
 def publish(root: Path, artifact: Artifact, staged: Path | None = None) -> Artifact:
-    """Makes `artifact` current. For a SIF, `staged` is the finished file, on the same file system."""
+    """Make `artifact` the current image.
+
+    For a SIF, `staged` is the finished file, on the same file system.
+    """
     path = record_path(root, artifact.id, artifact.engine)
     with files.locked(_lock(path)):
         if staged:
-            # Two renames cannot be one. Until the second, `load` finds the new record under its pending name.
+            # The two renames are not atomic. Until the second, `load` finds the new record under its pending
+            # name.
             if previous := load(root, artifact.id):
                 files.write(path, to_json(previous))
             files.write(_pending(path), to_json(artifact))
@@ -115,7 +119,7 @@ def publish(root: Path, artifact: Artifact, staged: Path | None = None) -> Artif
 
 
 def update(root: Path, artifact: Artifact, change: Callable[[Artifact], Artifact]) -> Artifact:
-    """Applies `change` to the stored record, unless another image has taken this one's place meanwhile."""
+    """Apply `change` to the stored record, unless another image has replaced this one in the meantime."""
     path = record_path(root, artifact.id, artifact.engine)
     with files.locked(_lock(path)):
         current = load(root, artifact.id, artifact.engine)
@@ -128,7 +132,7 @@ def update(root: Path, artifact: Artifact, change: Callable[[Artifact], Artifact
 
 
 def settle(root: Path, artifact: Artifact) -> None:
-    """Finishes a `publish` that was cut short."""
+    """Finish a `publish` that was interrupted."""
     if _pending(record_path(root, artifact.id, artifact.engine)).exists():
         update(root, artifact, lambda same: same)
 

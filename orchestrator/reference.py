@@ -1,4 +1,4 @@
-"""The name of an image in a registry."""
+"""Parses the name of an image in a registry."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ _REFERENCE = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class Reference:
-    scheme: str  # oras, docker, or "" when the user gave none
+    scheme: str  # oras, docker, or "" if the user gave none
     registry: str
     repository: str
     tag: str = ""
-    digest: str = ""  # of the manifest
+    digest: str = ""  # the manifest's digest
 
     @property
     def name(self) -> str:
@@ -43,9 +43,9 @@ class Reference:
 def parse_reference(text: str) -> Reference:
     scheme, _, rest = text.strip().rpartition("://")
     if re.search(r"@.*/|@(?!sha256:)", rest):
-        # The text is not repeated, since it may hold a password.
+        # The message does not quote the text, because it may contain a password.
         fix = "log in with 'apptainer registry login' or 'docker login'; a digest is written @sha256:..."
-        raise InputError("a reference cannot hold a user name or a password", fix=fix)
+        raise InputError("a reference cannot contain a user name or a password", fix=fix)
     if scheme and scheme not in _SCHEMES:
         fix = did_you_mean(scheme, _SCHEMES) + (
             " (for plain HTTP, add --no-https)" if scheme == "http" else ""

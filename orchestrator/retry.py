@@ -1,4 +1,4 @@
-"""Tries again when, and only when, the failure's own output says that it can help."""
+"""Retries failed work only when its output shows that a retry can help."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 _LONGEST_WAIT = 120
-# A registry's quota comes back slowly, so quick retries would only use up the attempts.
+# A registry's quota recovers slowly, so quick retries would only use up the attempts.
 _FIRST_WAIT = {"registry-rate-limit": 30.0}
 
 
@@ -33,9 +33,10 @@ def retrying(
     *,
     remedy: Callable[[Diagnosis], bool] | None = None,
 ) -> Result:
-    """Calls `work`, and up to `retries` more times after transient faults, backing off with jitter.
+    """Call `work`, and retry up to `retries` times after transient failures, with backoff and jitter.
 
-    `remedy` sees each other fault, and returns True when it has changed something that is worth a retry.
+    `remedy` is called for every other failure. It returns True if it changed something that makes a retry
+    worthwhile.
     """
     import tenacity
 

@@ -1,4 +1,4 @@
-"""Reads a large file piece by piece, with progress."""
+"""Reads a large file in chunks and reports progress."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What one piece of work carries with it: a log, a way to report progress, and a way to be stopped."""
+"""Defines Task, which gives a unit of work its log, progress reporting and cancellation."""
 
 from __future__ import annotations
 
@@ -20,7 +20,11 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Event:
-    """`step`: what is going on now. `note`: something the user must see. `output`: a program's line."""
+    """A progress event.
+
+    A `step` says what is happening now, a `note` is something that the user must see, and `output` is a line
+    printed by a program.
+    """
 
     kind: Literal["step", "note", "output", "progress", "done"]
     subject: str
@@ -38,7 +42,7 @@ class Task:
     redact: Callable[[str], str] = str
     cancel: threading.Event = field(default_factory=threading.Event)
     deadline: float | None = None  # on the monotonic clock
-    silence: float | None = None  # seconds after which a program that prints nothing counts as hung
+    silence: float | None = None  # seconds without output after which a program is considered hung
     write: Callable[[str], object] = _ignore
 
     def log(self, line: str) -> None:
@@ -52,7 +56,7 @@ class Task:
         self._say("note", "note: ", text)
 
     def progress(self, done: int, total: int) -> None:
-        """Bytes moved so far."""
+        """Report the number of bytes transferred so far."""
         self.check_cancelled()
         self.report(Event("progress", self.subject, f"{done / 1e6:,.0f} of {total / 1e6:,.0f} MB"))
 
@@ -89,7 +93,7 @@ class Task:
         cwd: Path | None = None,
         capture: bool = False,
     ) -> process.Completed:
-        """Runs a program under this task's log, deadline and cancellation."""
+        """Run a program with this task's log, deadline and cancellation."""
         return process.run(
             argv,
             env=env,
@@ -109,7 +113,10 @@ def each(
     work: Callable[[Item, Task], Result],
     jobs: int = 1,
 ) -> list[Result]:
-    """Does `work` for each item, `jobs` at a time. An interrupt stops them all, and waits until they have."""
+    """Call `work` for each item, `jobs` at a time.
+
+    An interrupt cancels all of them and waits for them to stop.
+    """
 
     def one(item: Item) -> Result:
         task.check_cancelled()

@@ -1,4 +1,4 @@
-"""Durations and sizes, as people write and read them."""
+"""Parses and formats durations and sizes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _PART = r"(\d{1,9}(?:\.\d{1,9})?) ?(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)
 
 
 def parse_duration(text: str, where: Where | None = None) -> int:
-    """Seconds, from `90m`, `1h30m` or Slurm's forms: minutes, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    """Return the seconds in `90m`, `1h30m` or a Slurm time: minutes, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
     word = text.strip().lower()
     seconds = 0.0
     if re.fullmatch(f"(?:{_PART})+", word):
@@ -23,14 +23,12 @@ def parse_duration(text: str, where: Where | None = None) -> int:
         scales = (3600, 60, 1) if found[1] or len(numbers) == 3 else (60, 1)
         seconds = int(found[1] or 0) * 86400 + sum(map(int.__mul__, numbers, scales))
     if seconds < 1:
-        raise InputError(
-            f"'{text}' is not a length of time", fix="write it as 90m, 2h or 1:30:00", where=where
-        )
+        raise InputError(f"'{text}' is not a duration", fix="write it as 90m, 2h or 1:30:00", where=where)
     return round(seconds)
 
 
 def parse_size(text: str) -> int:
-    """Bytes, from `20G`, `500 MB` (powers of 1000) or `1.5GiB` (of 1024)."""
+    """Return the bytes in `20G` or `500 MB` (powers of 1000), or in `1.5GiB` (powers of 1024)."""
     found = re.fullmatch(r"(\d{1,15}(?:\.\d{1,9})?) ?(?:([kmgt])(i)?)?b?", text.strip().lower())
     if not found:
         raise InputError(f"'{text}' is not a size", fix="write it as 20G or 500M")
@@ -52,7 +50,7 @@ def now() -> str:
 
 
 def format_age(moment: float) -> str:
-    """How long ago a time in seconds since 1970 was."""
+    """Describe how long ago a Unix timestamp was."""
     seconds = time.time() - moment
     for unit, name in ((86400, "d"), (3600, "h"), (60, "min")):
         if seconds >= unit:

@@ -1,4 +1,4 @@
-"""Unpacks a tar so that no member, whatever its name or the links before it, lands outside the folder."""
+"""Extracts a tar archive so that no member name or symlink can place a file outside the target."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _MAX_LINKS = 40
 
 
 def inside(root: Path, path: str) -> Path:
-    """Where `path` leads when `root` is /, as after a chroot. No part of the result is a link."""
+    """Resolve `path` as if `root` were /, as after a chroot. The result contains no symlinks."""
     done: list[str] = []
     todo = path.split("/")[::-1]
     links = 0
@@ -33,7 +33,7 @@ def inside(root: Path, path: str) -> Path:
                 done.append(part)
                 continue
             if (links := links + 1) > _MAX_LINKS:
-                raise InputError(f"the links on the way to {path} go in a circle", fix="make the base anew")
+                raise InputError(f"there is a symlink loop in the path {path}", fix="create the base again")
             target = os.readlink(here)
             done = [] if target.startswith("/") else done
             todo += target.split("/")[::-1]
@@ -41,21 +41,25 @@ def inside(root: Path, path: str) -> Path:
 
 
 def as_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    """A filter for writing a tar."""
+    """Make root the owner of a member. This is a filter for writing a tar archive."""
     member.uid = member.gid = 0
     member.uname = member.gname = "root"
     return member
 
 
 def unpack(stream: IO[bytes], root: Path, name: str, tick: Callable[[], None]) -> None:
-    """Owners and device nodes are dropped, and all stays readable by us. `tick` may raise to give up."""
+    """Extract a tar stream into `root`.
+
+    Owners and device nodes are dropped, and every file stays readable by the current user. `tick` may raise
+    to give up.
+    """
     root.mkdir(parents=True, exist_ok=True)
     try:
         with tarfile.open(fileobj=stream, mode="r|*", bufsize=1 << 16) as archive:
             _members(archive, root, name, tick)
     except (tarfile.TarError, EOFError, zlib.error, OverflowError) as error:
-        fix = "fetch it again; a tar may be plain, or packed with gzip, bzip2 or xz"
-        raise InputError(f"{name} is not a whole tar archive: {error}", fix=fix) from None
+        fix = "download it again; a tar archive may be uncompressed, or compressed with gzip, bzip2 or xz"
+        raise InputError(f"{name} is not a complete tar archive: {error}", fix=fix) from None
 
 
 def _members(archive: tarfile.TarFile, root: Path, name: str, tick: Callable[[], None]) -> None:
@@ -64,7 +68,10 @@ def _members(archive: tarfile.TarFile, root: Path, name: str, tick: Callable[[],
 
     def place(member_name: str) -> Path:
         if ".." in member_name.split("/"):
-            raise InputError(f"{name} has a member that leads outside it: {member_name}", fix="make it anew")
+            raise InputError(
+                f"{name} has a member that points outside the archive: {member_name}",
+                fix="create the archive again",
+            )
         parent, last = posixpath.split(posixpath.normpath("/" + member_name))
         if parent not in parents:
             parents[parent] = inside(root, parent)
@@ -85,16 +92,14 @@ def _members(archive: tarfile.TarFile, root: Path, name: str, tick: Callable[[],
                 parents.clear()
             if member.issym():
                 target.symlink_to(member.linkname)
-                parents.clear()  # a path that was resolved before may lead elsewhere now
+                parents.clear()  # a path that was resolved earlier may now point elsewhere
             elif member.islnk():
                 if not os.path.lexists(first := place(member.linkname)):
-                    raise tarfile.ReadError(
-                        f"{member.name} is a second name for a file that it does not hold"
-                    )
+                    raise tarfile.ReadError(f"{member.name} is a hard link to a missing file")
                 os.link(first, target, follow_symlinks=False)
             else:
                 _write(archive, member, target)
-    # Last, and deepest first, since a folder may forbid writing.
+    # Set directory modes last, deepest first, because a directory may be read-only.
     for path, member in sorted(folders, key=lambda folder: folder[0], reverse=True):
         if (folder := place(path)).is_dir() and not folder.is_symlink():
             _stamp(folder, member, stat.S_IRUSR | stat.S_IXUSR)

@@ -1,4 +1,4 @@
-"""Names the fault in a log: its kind, whether a retry helps, its cause and its fix."""
+"""Identifies the failure in a log: its kind, its cause, its fix, and whether a retry can help."""
 
 from __future__ import annotations
 
@@ -12,16 +12,19 @@ __all__ = ["Diagnosis", "diagnose", "diagnose_stream", "is_unreachable"]
 
 
 def diagnose(lines: Iterable[str]) -> Diagnosis | None:
-    """None when the lines show no known fault, or only faults that were got past."""
+    """Diagnose log lines.
+
+    Return None if they show no known failure, or only failures that were recovered from.
+    """
     return decide(reading.from_lines(lines))
 
 
 def diagnose_stream(stream: BinaryIO) -> Diagnosis | None:
-    """The same for a file of any size, in any Unicode encoding."""
+    """Diagnose a log file of any size, in any Unicode encoding."""
     return decide(reading.from_stream(stream))
 
 
 def is_unreachable(lines: Iterable[str]) -> bool:
-    """Whether the work failed because no connection to the server could be made at all."""
+    """Return whether the work failed because it could not connect to the server at all."""
     found = diagnose(lines)
     return found is not None and found.unreachable

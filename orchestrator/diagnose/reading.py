@@ -1,4 +1,4 @@
-"""Turns a log of any size into small blocks of whole lines, in UTF-8 and with no colour codes."""
+"""Splits a log of any size into small blocks of complete lines, in UTF-8 and without colour codes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from orchestrator.errors import InputError
 from orchestrator.textfile import encoding_of
 
 BLOCK_BYTES = 1 << 16
-_OVERLAP_BYTES = 1 << 10  # longer than any wording, so that cutting an endless line hides none
+_OVERLAP_BYTES = 1 << 10  # longer than any pattern, so splitting a very long line hides no match
 _TERMINAL_CODES = re.compile(rb"\x1b(?:\[[0-9;:?]{0,64}[@-~]|\(B)")
 _COMPRESSED = {b"\x1f\x8b\x08": "zcat", b"\xfd7zXZ\0": "xzcat", b"\x28\xb5\x2f\xfd": "zstdcat"}
 
@@ -48,7 +48,7 @@ def _blocks(chunks: Iterable[bytes]) -> Iterator[Block]:
 
 
 def _plain(text: bytes) -> bytes:
-    """With no colour codes, and no no-break spaces, which a log gets when it is pasted from a ticket."""
+    """Remove colour codes, and replace the no-break spaces that appear in a log pasted from a ticket."""
     text = _TERMINAL_CODES.sub(b"", text) if b"\x1b" in text else text
     return text.replace(b"\xc2\xa0", b" ") if b"\xa0" in text else text
 

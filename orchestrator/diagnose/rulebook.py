@@ -1,6 +1,6 @@
-"""Loads rules/*.toml, and compiles all their wordings into one automaton.
+"""Loads rules/*.toml and compiles all of their patterns into one automaton.
 
-RE2 never backtracks, so a log takes one pass whatever it holds and however many rules there are.
+RE2 never backtracks, so a log takes one pass regardless of its contents and the number of rules.
 rules/grammar.toml describes the format.
 """
 
@@ -19,7 +19,8 @@ import re2
 Reach = Literal["attempt", "index", "command", "device", "run"]
 Rank = Literal["last-resort", "silent", "effect", "cause", "root"]
 
-_FILES = ("resources", "gpu", "packages", "engines", "network", "general")  # of equal rules, the first wins
+# Among equal rules, the first one wins.
+_FILES = ("resources", "gpu", "packages", "engines", "network", "general")
 _CONDITIONS = ("unless", "after", "near", "not_near")
 
 
@@ -43,7 +44,7 @@ class Rule:
 
 @dataclass(frozen=True, kw_only=True)
 class Mark:
-    """A line that is no fault, but tells what the faults around it are worth."""
+    """A pattern for a line that is not a failure, but shows whether nearby failures still matter."""
 
     lines: Sequence[str]
     role: Literal["quote", "warning", "lost-index", "verdict", "progress"] = "progress"
@@ -57,7 +58,7 @@ class Rulebook:
         self._terms = terms
         self._options = re2.Options()
         self._options.case_sensitive = False
-        self._options.encoding = re2.Options.Encoding.LATIN1  # any bytes will do
+        self._options.encoding = re2.Options.Encoding.LATIN1  # accepts any bytes
         self._options.max_mem = 32 << 20
         self._all = re2.Set.SearchSet(self._options)
         for entry in entries:
@@ -65,7 +66,7 @@ class Rulebook:
         self._all.Compile()
 
     def scan(self, text: bytes) -> list[int]:
-        """The places in `entries` of all whose wordings occur in the text."""
+        """Return the index in `entries` of each entry whose patterns occur in the text."""
         return sorted(self._all.Match(text) or ())
 
     def find(self, pattern: str, text: bytes) -> tuple[int, int] | None:

@@ -1,4 +1,4 @@
-"""Picks the line that decides: of the faults that nothing later has ended, the last of the highest rank."""
+"""Selects the deciding line: the last, highest-ranking failure that nothing later resolved."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from orchestrator.diagnose.rulebook import Mark, Rank, Reach, Rule, Rulebook
 
 _AFTER_LINES = 2000
 _NEAR_LINES = 20
-_ATTEMPT_LINES = 300  # a program that prints this much after a network fault has got past it
-_SHOWN_BYTES = 600  # on each side of the wording
+_ATTEMPT_LINES = 300  # a program that prints this much after a network error has recovered
+_SHOWN_BYTES = 600  # on each side of the match
 _NOISE = ("quote", "warning")
 _TASK_LABEL = re.compile(rb" *\d+: ")  # srun --label
 
@@ -23,7 +23,7 @@ _TASK_LABEL = re.compile(rb" *\d+: ")  # srun --label
 @dataclass(frozen=True, kw_only=True)
 class Diagnosis:
     kind: str
-    retry: bool  # whether the same command, unchanged, may pass next time
+    retry: bool  # whether the same command may succeed if it is run again
     cause: str
     fix: str
     line: str
@@ -55,15 +55,15 @@ def decide(blocks: Iterable[Block]) -> Diagnosis | None:
 
 
 def _excerpt(blocks: Iterable[Block], book: Rulebook) -> list[_Line]:
-    """The blocks in which a rule or a mark occurs for the last time, with their neighbours, and the end.
+    """Return the blocks where each rule or mark last occurs, their neighbours, and the end of the log.
 
-    Later lines outweigh earlier ones, so the rest of the log need not be kept, nor cut into lines.
+    Later lines take precedence over earlier ones, so the rest of the log is not kept or split into lines.
     """
     entries = list(enumerate(book.entries))
     lasting = {place for place, entry in entries if isinstance(entry, Rule) and entry.reach != "attempt"}
     noise = {place for place, entry in entries if isinstance(entry, Mark) and entry.role in _NOISE}
     latest: dict[int, list[Block]] = {}
-    latest_in_earnest: dict[int, list[Block]] = {}  # or a warning would push out an error in the same words
+    latest_in_earnest: dict[int, list[Block]] = {}  # keeps a warning from displacing an identical error
     around: list[Block] = []
     for block in blocks:
         around.append(block)
@@ -84,7 +84,7 @@ def _excerpt(blocks: Iterable[Block], book: Rulebook) -> list[_Line]:
 
 
 def _standing(lines: Sequence[_Line], book: Rulebook) -> Iterator[tuple[Rule, _Line]]:
-    """The faults that were not got past, from the last line to the first."""
+    """Yield the failures that were not recovered from, from the last line to the first."""
     ended_by_task: dict[bytes, set[Reach]] = collections.defaultdict(set)
     tried: set[int] = set()
     index_missed = False
@@ -98,7 +98,7 @@ def _standing(lines: Sequence[_Line], book: Rulebook) -> Iterator[tuple[Rule, _L
         if not hits:
             continue
         marks = [entry for entry in hits.values() if isinstance(entry, Mark)]
-        # One task's progress says nothing about another's fault.
+        # One task's progress says nothing about another task's failure.
         task = label[0] if (label := _TASK_LABEL.match(line.text)) else b""
         ended_by_task[task].update(*(mark.ends for mark in marks))
         ended = ended_by_task[task] | ended_by_task[b""]
@@ -106,7 +106,7 @@ def _standing(lines: Sequence[_Line], book: Rulebook) -> Iterator[tuple[Rule, _L
             ended.add("attempt")
         roles = {mark.role for mark in marks}
         stands = "verdict" in roles and "run" not in ended
-        # pip and apt only warn when they give up on an index, and then blame the package.
+        # pip and apt only warn when they give up on an index, and then report the package as missing.
         stands |= index_missed and "lost-index" in roles and "index" not in ended
         for place, rule in hits.items():
             if isinstance(rule, Mark) or place in tried or "quote" in roles:
@@ -132,7 +132,10 @@ def _in_context(rule: Rule, lines: Sequence[_Line], at: int, book: Rulebook) -> 
 
 
 def _shown(text: bytes, rule: Rule, book: Rulebook) -> str:
-    """A very long line is cut down to the wording, and only between words: half a secret cannot be hidden."""
+    """Shorten a very long line to the text around the match.
+
+    It is cut only between words, because half of a secret cannot be redacted.
+    """
     start, end = book.find("|".join(rule.lines), text) or (0, 0)
     first, last = start - _SHOWN_BYTES, min(end, start + _SHOWN_BYTES) + _SHOWN_BYTES
     if last < len(text):

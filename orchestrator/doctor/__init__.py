@@ -1,4 +1,4 @@
-"""Examines this machine, and compares it with a site's profile. It changes nothing."""
+"""Examines this machine and compares it with a site's profile, without changing anything."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Examination = Callable[[Host], Iterable[Finding]]
 
 
 def examine(host: Host, site: Site | None) -> dict[str, tuple[Finding, ...]]:
-    """The findings, by topic. An error is something that stops every build or run."""
+    """Return the findings by topic. An error means that no build or run can succeed."""
     topics: dict[str, Examination] = dict(machine.TOPICS)
     if site:
         topics["site"] = partial(profile.compare, site)
@@ -28,7 +28,7 @@ def examine(host: Host, site: Site | None) -> dict[str, tuple[Finding, ...]]:
             return (Finding(level="error", message=host.redact(error.message), fix=error.fix),)
         except OSError as error:
             message = f"{error.filename}: {error.strerror}"
-            return (Finding(level="error", message=message, fix="set ORCH_HOME to a folder that you own"),)
+            return (Finding(level="error", message=message, fix="set ORCH_HOME to a directory that you own"),)
 
     with ThreadPoolExecutor(len(topics)) as pool:
         return dict(zip(topics, pool.map(findings_of, topics.values()), strict=True))

@@ -1,4 +1,4 @@
-"""What this machine has for building and running images."""
+"""Checks what this machine provides for building and running images."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from orchestrator.host import Host, file_system, free_bytes, is_networked
 from orchestrator.model import Finding
 from orchestrator.units import format_size
 
-_OLDEST_APPTAINER = (1, 2)  # build arguments, and signing with a PEM key
-_ENOUGH_SPACE = 20e9  # a CUDA image's layers, packages and SIF together
+_OLDEST_APPTAINER = (1, 2)  # the first release with build arguments and PEM key signing
+_ENOUGH_SPACE = 20e9  # enough for a CUDA image's layers, packages and SIF together
 _ENOUGH_MEMORY = 4e9
 _MODES = {
     "root": "builds run as root, in a user namespace",
@@ -48,17 +48,21 @@ def _system(host: Host) -> Iterator[Finding]:
 
 def _apptainer(host: Host) -> Iterator[Finding]:
     if not (found := Apptainer.installed(host)):
-        yield info("none yet: the first build installs a private one from conda-forge")
+        yield info("not installed yet: the first build installs a private copy from conda-forge")
         return
     yield info(f"{found.program.name} {found.version}, at {found.program}")
     if numbers(found.version) < _OLDEST_APPTAINER:
-        yield warning("it is older than 1.2", "name a newer one in ORCH_APPTAINER")
+        yield warning("it is older than 1.2", "set ORCH_APPTAINER to a newer one")
     if "--userns" in found.exec_flags:
         yield info("root lacks capabilities here, so wrappers and jobs need APPTAINER_USERNS=1")
     for name in sorted(host.environ):
         if re.fullmatch("(APPTAINER|SINGULARITY)_BIND(PATH)?", name):
-            message = f"{name} is set, and 'apptainer build' fails when the image lacks one of its folders"
-            yield warning(message, f"before building a def by hand: unset {name}, or unload what sets it")
+            message = (
+                f"{name} is set, and 'apptainer build' fails when the image lacks one of its directories"
+            )
+            yield warning(
+                message, f"before you build a def by hand: unset {name}, or unload the module that sets it"
+            )
 
 
 def _docker(host: Host) -> Iterator[Finding]:
@@ -91,12 +95,12 @@ def _rootless(host: Host) -> Iterator[Finding]:
 def _fuse(host: Host) -> Iterator[Finding]:
     found = Apptainer.installed(host)
     if os.access("/dev/fuse", os.R_OK | os.W_OK):
-        yield info("/dev/fuse is open to you, so a SIF can be mounted")
+        yield info("/dev/fuse is accessible, so a SIF can be mounted")
     elif found and "--unsquash" not in found.exec_flags:
-        yield info("/dev/fuse is closed to you, but this Apptainer can mount a SIF without it")
+        yield info("/dev/fuse is not accessible, but this Apptainer can mount a SIF without it")
     else:
         yield warning(
-            "/dev/fuse is closed to you, so each run first unpacks its image",
+            "/dev/fuse is not accessible, so each run first unpacks its image",
             "ask for access to /dev/fuse; until then, wrappers and jobs need: export APPTAINER_UNSQUASH=1",
         )
 
@@ -104,7 +108,7 @@ def _fuse(host: Host) -> Iterator[Finding]:
 def _space(folder: Path, variable: str) -> Iterator[Finding]:
     kind, free = file_system(folder), free_bytes(folder)
     yield info(f"{folder}: {format_size(free)} free, on {kind}")
-    fix = f"set {variable} to a folder on a local disk with {format_size(int(_ENOUGH_SPACE))} free"
+    fix = f"set {variable} to a directory on a local disk with {format_size(int(_ENOUGH_SPACE))} free"
     try:
         with files.scratch(folder):
             pass
@@ -115,11 +119,11 @@ def _space(folder: Path, variable: str) -> Iterator[Finding]:
     if is_networked(kind):
         yield warning("a network file system is slow for builds, and cannot hold other users' files", fix)
     elif kind == "tmpfs":
-        yield warning("what is written there takes up memory", fix)
+        yield warning("files written there use memory", fix)
 
 
 def _memory(host: Host) -> Iterator[Finding]:
-    yield info(f"{format_size(host.memory)} and {host.cpus} cores are yours to use")
+    yield info(f"{format_size(host.memory)} and {host.cpus} cores are available")
     if host.memory < _ENOUGH_MEMORY:
         fix = "build in a job with more memory (--slurm), or raise this container's limit"
         yield warning("that is too little to compile anything large", fix)
@@ -128,12 +132,15 @@ def _memory(host: Host) -> Iterator[Finding]:
 def _gpu(host: Host) -> Iterator[Finding]:
     present = [found for vendor in gpus.VENDOR_NAMES if (found := gpus.find(vendor, host))]
     if not present:
-        yield info("none here, so GPU checks are skipped; 'orch test --slurm' runs them on a cluster")
+        yield info("none found, so GPU checks are skipped; 'orch test --slurm' runs them on a cluster")
     for found in present:
         yield info(f"{found.name}, driver {found.driver or 'of unknown version'}")
         for device in found.devices:
             if device.is_char_device() and not os.access(device, os.R_OK | os.W_OK):
-                yield warning(f"you may not open {device}", "ask to join its group, usually render or video")
+                yield warning(
+                    f"you do not have permission to open {device}",
+                    "ask to join its group, usually render or video",
+                )
 
 
 def _slurm(host: Host) -> Iterator[Finding]:
@@ -141,7 +148,9 @@ def _slurm(host: Host) -> Iterator[Finding]:
         yield info("not installed; 'orch job' can still write scripts")
     elif (answer := sinfo(host)).status:
         said = answer.output[-1] if answer.output else "no reply"
-        yield warning(f"its controller does not answer: {said}", "submit from the cluster's login node")
+        yield warning(
+            f"the Slurm controller does not respond: {said}", "submit from the cluster's login node"
+        )
     else:
         version = process.run(["sinfo", "--version"], env=host.environ, capture=True, timeout=20).stdout
         partitions = dict.fromkeys(line.split("|")[0] for line in answer.stdout.splitlines())
@@ -149,7 +158,7 @@ def _slurm(host: Host) -> Iterator[Finding]:
 
 
 def sinfo(host: Host) -> process.Completed:
-    """A line for each kind of node in each partition: name, longest time, CPUs and generic resources."""
+    """Run sinfo for each node type of each partition: name, time limit, CPUs and generic resources."""
     argv = ["sinfo", "--noheader", "--exact", "--format=%R|%l|%c|%G"]
     return process.run(argv, env=host.environ, capture=True, timeout=20)
 

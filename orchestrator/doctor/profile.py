@@ -1,4 +1,4 @@
-"""Where a site's profile differs from the machine. Each fix is the override to put in the matrix file."""
+"""Compares a site's profile with this machine. Each fix is an override for the matrix file."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from orchestrator.units import parse_duration
 def compare(site: Site, host: Host) -> Iterator[Finding]:
     yield Finding(
         level="info",
-        message=f"{site.name}'s profile dates from {site.date or 'an unknown day'}",
+        message=f"{site.name}'s profile dates from {site.date or 'an unknown date'}",
         source=site.source,
     )
     if site.cpu and site.cpu != platform.machine():
@@ -49,10 +49,12 @@ def _version(site: Site, key: str, stated: str, found: str) -> Iterator[Finding]
 
 
 def _runtime(site: Site, host: Host) -> Iterator[Finding]:
-    """Only one on PATH counts: a job cannot find orch's private one."""
+    """Check the container runtime on PATH. A job cannot find orch's private copy."""
     names = filter(None, (site.runtime, "apptainer", "singularity"))
     if not (program := next(filter(None, map(host.which, names)), None)):
-        fix = "if a module gives one, name it in the site's 'modules'; or else deploy with --no-container"
+        fix = (
+            "if a module provides it, add that to the site's 'modules'; otherwise deploy with --no-container"
+        )
         yield warning(f"jobs need {site.runtime or 'apptainer or singularity'}, and it is not on PATH", fix)
     elif site.runtime and Path(program).name != site.runtime:
         yield _differs(site, "runtime", site.runtime, Path(program).name)
@@ -70,7 +72,7 @@ def _gpus(site: Site, host: Host) -> Iterator[Finding]:
     architecture = facts.gpu_architecture(named[0] if named else found.name)
     if architecture and architecture not in site.gpus:
         yield _differs(site, "gpus", ", ".join(site.gpus) or "empty", architecture)
-    # amdgpu's kernel module has a version of its own, which does not tell the series.
+    # The amdgpu kernel module has its own version, which does not identify the driver series.
     if found.vendor == "nvidia":
         yield from _version(site, "driver", site.driver, found.driver)
 
@@ -78,7 +80,7 @@ def _gpus(site: Site, host: Host) -> Iterator[Finding]:
 def _modules(site: Site, host: Host) -> Iterator[Finding]:
     network = site.several_nodes
     early = (name for names in network.modules_before_rocm.values() for name in names)
-    # Those that come after ROCm's may be hidden until it is loaded.
+    # Modules that are loaded after ROCm may be hidden until it is loaded.
     wanted = dict.fromkeys((*site.modules, *site.conda_modules, *early))
     if not (wanted or site.rocm):
         return
@@ -101,7 +103,7 @@ def _modules(site: Site, host: Host) -> Iterator[Finding]:
 
 def _queues(site: Site, host: Host) -> Iterator[Finding]:
     if not host.which("sinfo") or (answer := sinfo(host)).status:
-        yield info("the queues were not compared, since Slurm does not answer here")
+        yield info("the queues were not compared, because Slurm does not respond here")
         return
     rows = [line.split("|") for line in answer.stdout.splitlines() if line.count("|") == 3]
     for name, queue in site.queues.items():
@@ -122,7 +124,7 @@ def _queues(site: Site, host: Host) -> Iterator[Finding]:
             )
     default = site.queues[site.queue].partition if site.queue in site.queues else ""
     if nodes := [row for row in rows if row[0] == (default or site.queue)]:
-        # Slurm counts hardware threads and reserved cores too, so only a shortfall means anything.
+        # Slurm also counts hardware threads and reserved cores, so only a lower count is significant.
         if (cpus := max(numbers(row[2]) or (0,) for row in nodes)[0]) < site.cores_per_node:
             yield _differs(site, "cores_per_node", site.cores_per_node, cpus)
         counts = (re.findall(r"gpu:(?:[^:,(]+:)?(\d+)(?=$|[,(])", row[3]) for row in nodes)

@@ -1,4 +1,4 @@
-"""What upstream says works with what. The tables are the TOML files here; each names its sources."""
+"""Provides upstream's compatibility facts. They are in the TOML tables here, and each names its sources."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def component_name(word: str) -> str | None:
 
 
 def normal_version(component: str, text: str) -> str | None:
-    """A version as the component's makers spell it, or None when the text is no version."""
+    """Return a version in the component's own format, or None if the text is not a version."""
     found = re.fullmatch(
         r"v?(\d{1,6}(?:\.\d{1,6}){0,3})((?:a|b|rc|\.post|\.dev)\d{1,9})?", text.strip().lower(), re.ASCII
     )
@@ -63,7 +63,7 @@ def normal_version(component: str, text: str) -> str | None:
 
 
 def gpu_architecture(word: str) -> str | None:
-    """sm_70 for V100, 7.0, sm70 or compute_70; gfx90a for MI250X."""
+    """Return a GPU's architecture: sm_70 for V100, 7.0, sm70 or compute_70, and gfx90a for MI250X."""
     plain = _plain(word)
     if found := re.fullmatch(r"(?:sm|compute)(\d{2,3})[af]?|(\d{1,2})\.(\d)", plain, re.ASCII):
         return "sm_" + (found[1] or found[2] + found[3])
@@ -73,7 +73,7 @@ def gpu_architecture(word: str) -> str | None:
 
 
 def gpu_names() -> tuple[str, ...]:
-    """The products and the architectures that the tables know."""
+    """Return the GPU products and architectures that the tables list."""
     gpus = table("gpus")["gpu"]
     return (*(name for gpu in gpus.values() for name in gpu["products"]), *gpus)
 
@@ -88,7 +88,7 @@ def gpu_vendor(architecture: str) -> Vendor:
 
 
 def capability(architecture: str) -> str:
-    """7.0 for sm_70."""
+    """Return an architecture's compute capability, such as 7.0 for sm_70."""
     return f"{architecture[3:-1]}.{architecture[-1]}"
 
 

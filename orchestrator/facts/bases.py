@@ -1,4 +1,4 @@
-"""What a base image's name tells of its operating system."""
+"""Infers a base image's operating system from its name."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class System:
 
 @lru_cache(maxsize=256)
 def system_of(base: str) -> System | None:
-    """None for a file, and for a name that does not say."""
+    """Return the base's operating system, or None for a file or a name that does not identify one."""
     if is_local(base):
         return None
     for system in table("bases")["system"]:

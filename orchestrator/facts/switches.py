@@ -1,4 +1,4 @@
-"""Finds the environment variables that keep an image off its GPUs."""
+"""Finds environment variables that prevent an image from using its GPUs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 def switched_off(
     env: Mapping[str, str], components: Collection[str], vendor: Vendor, gpus: Collection[str]
 ) -> Iterator[tuple[str, Finding]]:
-    """Yields the name of each such variable, with an error that describes it."""
+    """Yield the name of each variable that disables the GPU, with an error that describes it."""
     for row in table("switches")["switch"]:
         name = row["name"]
         applies = row.get("vendor", vendor) == vendor and (
@@ -24,7 +24,7 @@ def switched_off(
             yield name, _error(name, env[name], "switches the GPU off")
     if vendor == "amd" and (found := re.fullmatch(r"(\d\d?)\.(\d)\.(\d\d?)", env.get(_OVERRIDE, ""))):
         pretended = f"gfx{found[1]}{found[2]}{int(found[3]):x}"
-        # Radeon GPUs of one generation can run each other's code, which is what the variable is for.
+        # Radeon GPUs of one generation can run each other's code, which is the variable's purpose.
         for gpu in gpus:
             if gpu.startswith("gfx") and gpu != pretended and (gpu[:-2] != pretended[:-2] or gpu[3] == "9"):
                 yield _OVERRIDE, _error(_OVERRIDE, found[0], f"makes ROCm run {pretended} code on the {gpu}")

@@ -1,4 +1,4 @@
-"""Reads the TOML files of this folder, each when it is first needed."""
+"""Loads each TOML table in this directory when it is first needed."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ def table_names(subdirectory: str = "") -> tuple[str, ...]:
 
 @dataclass(frozen=True, eq=False)
 class Row:
-    """What holds for some releases. `listed` is false when the row only stands in for an unknown one."""
+    """The facts for a range of releases.
+
+    `listed` is false if the row is a substitute for an unknown release.
+    """
 
     values: Mapping[str, Any]
     listed: bool = True
@@ -52,14 +55,17 @@ class Row:
 
 @cache
 def rows(name: str, section: str = "release") -> tuple[Row, ...]:
-    """A table's rows, oldest first. Each states only what differs from the one before it."""
+    """Return a table's rows, oldest first.
+
+    Each row in the file gives only what differs from the previous one.
+    """
     values: dict[str, Any] = {}
     return tuple(Row(values := values | changes) for changes in table(name)[section])
 
 
 @lru_cache(maxsize=4096)
 def row(name: str, version: str, section: str = "release") -> Row:
-    """The row for a version; failing that the last one before it, or else the first."""
+    """Return the row for a version. If there is none, use the last earlier row, or else the first row."""
     known = rows(name, section)
     for candidate in reversed(known):
         if version in candidate.versions:
@@ -69,6 +75,6 @@ def row(name: str, version: str, section: str = "release") -> Row:
 
 
 def source(name: str, topic: str) -> str:
-    """Where upstream says what a table says of a topic."""
+    """Return the upstream source of a table's facts on a topic."""
     sources = table(name)["source"]
     return str(sources.get(topic, sources["release"]))

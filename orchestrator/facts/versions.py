@@ -1,4 +1,4 @@
-"""Release numbers, and the spans of them that the tables are written in."""
+"""Parses and compares version numbers and the version ranges that the tables use."""
 
 from __future__ import annotations
 
@@ -11,18 +11,18 @@ Numbers = tuple[int, ...]
 
 @cache
 def numbers(version: str) -> Numbers:
-    """The leading numbers of a version: (0, 9, 1) for 0.9.1.post2."""
+    """Return the leading numbers of a version, such as (0, 9, 1) for 0.9.1.post2."""
     found = re.match(r"\d+(\.\d+)*", version)
     return tuple(map(int, found[0].split("."))) if found else ()
 
 
 def cut(version: str, parts: int) -> str:
-    """The first parts of a version: 11.2 for 11.2.2."""
+    """Return the first parts of a version, such as 11.2 for 11.2.2."""
     return ".".join(version.split(".")[:parts])
 
 
 def compare(version: str, bound: str) -> int:
-    """-1, 0 or 1, on the parts that both have: 3.11.10 is neither below nor above 3.11."""
+    """Return -1, 0 or 1, comparing only the parts that both have. For example, 3.11.10 equals 3.11."""
     for own, other in zip(numbers(version), numbers(bound), strict=False):
         if own != other:
             return -1 if own < other else 1
@@ -30,14 +30,17 @@ def compare(version: str, bound: str) -> int:
 
 
 def distance(version: str, other: str) -> int:
-    """A key that sorts versions by how near they are to `version`."""
+    """Return a key that sorts versions by their distance from `version`."""
     pairs = zip((*numbers(version), 0, 0)[:3], (*numbers(other), 0, 0)[:3], strict=False)
     return abs(sum((own - theirs) * 1000 ** (2 - at) for at, (own, theirs) in enumerate(pairs)))
 
 
 @dataclass(frozen=True)
 class Span:
-    """Written `3.9..3.12`, `12.1..`, `..2.16` or `11.8, 12.1`. An end takes in all its patch releases."""
+    """A version range, such as `3.9..3.12`, `12.1..`, `..2.16` or `11.8, 12.1`.
+
+    Each end includes all of its patch releases.
+    """
 
     ranges: tuple[tuple[str, str], ...]
 

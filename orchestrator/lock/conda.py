@@ -1,4 +1,4 @@
-"""Solves a conda environment for an image, whatever the host itself has."""
+"""Solves a conda environment for an image, independently of what the host has installed."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from orchestrator.host import Host
 from orchestrator.lock.lockfile import CondaPackage
 from orchestrator.task import Task
 
-# The cluster has the GPU, so the solver is told of a driver for every CUDA; `check` judges the real one.
+# The GPU is on the cluster, so the solver assumes a driver that supports every CUDA release. `check`
+# validates the real driver.
 _VIRTUAL = {"__unix": "0", "__linux": "4.18", "__cuda": "99"}
 
 
@@ -26,7 +27,7 @@ def solve(
         "keep": {package.name: package.file.rpartition("/")[2] for package in keep},
     }
     if not any("cuda" in spec.lower() or "gpu" in spec.lower() for spec in wanted["specs"]):
-        del request["virtual"]["__cuda"]  # or packages would bring gigabytes of CUDA that nobody asked for
+        del request["virtual"]["__cuda"]  # otherwise packages pull in gigabytes of unwanted CUDA
     environment = lending.client_environment(host) | {"RATTLER_CACHE_DIR": str(host.downloads / "rattler")}
     with files.scratch(host.home / "tmp") as folder:
         (folder / "request.json").write_text(json.dumps(request))

@@ -1,4 +1,4 @@
-"""Makes locks, changing as few pins as it can."""
+"""Creates and updates locks, changing as few pins as possible."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ Answer = TypeVar("Answer")
 
 
 class Locker:
-    """Serves one command. Variants that ask the same question get the same answer, which is found once.
+    """Locks the variants of one command. Identical requests are resolved once and share the result.
 
-    With `update`, earlier pins count for nothing. With `offline_ok`, packages whose server cannot be reached
-    are marked unpinned, as bases and commits always are.
+    With `update`, existing pins are ignored. With `offline_ok`, packages whose server is unreachable are
+    marked as unpinned, as bases and commits always are in that case.
     """
 
     def __init__(self, root: Path, host: Host, *, update: bool = False, offline_ok: bool = False) -> None:
@@ -40,7 +40,10 @@ class Locker:
         self._turn = threading.Lock()
 
     def is_current(self, lock: Lock, recipe: Recipe) -> bool:
-        """Whether a build can use it as it is. A base or a commit may be unpinned; packages may not."""
+        """Return whether a build can use the lock unchanged.
+
+        A base or a commit may be unpinned, but packages may not.
+        """
         if lock.machine != self._machine or not pinning.fits(lock, recipe):
             return False
         return all(
@@ -54,7 +57,7 @@ class Locker:
         return "sha256:" + fingerprint.of_base(self._root / base, self._host)
 
     def lock(self, variant: Variant, recipe: Recipe, task: Task) -> tuple[Lock, bool]:
-        """The variant's lock, made whole and stored, and whether that changed it."""
+        """Complete and store the variant's lock. Return it, and whether it changed."""
         path = lockfile.lock_path(self._root, variant.id)
         stored = lockfile.read(path)
         old = stored.stages if stored and stored.machine == self._machine and not self._update else {}
@@ -87,7 +90,7 @@ class Locker:
         )
 
     def _likest(self, stage: Stage) -> StageLock | None:
-        """A new variant starts from the pins of one like it, so that the two share their cached steps."""
+        """Return the pins of the most similar variant, so that a new variant shares its cached steps."""
         wanted = pinning.python_wanted(stage)
         return max(
             self._siblings.get(fingerprint.of(pinning.conda_wanted(stage)), ()),
@@ -142,7 +145,7 @@ class Locker:
             return keep if wanted else ()
         python = _python_version(conda)
         uv = Uv(python=python, glibc=stage.glibc, credentials=variant.credentials, host=self._host, task=task)
-        # Another Python or glibc takes other files of the same versions.
+        # A different Python or glibc needs different files of the same package versions.
         same_files = model and (_python_version(model.conda or ()), model.conda_wanted.get("glibc")) == (
             python,
             stage.glibc,

@@ -1,4 +1,4 @@
-"""A variant's `lock.json`. It names no mirror, so it serves on every host."""
+"""Reads and writes a variant's `lock.json`. It names no mirror, so it works on every host."""
 
 from __future__ import annotations
 
@@ -33,9 +33,9 @@ class CondaPackage:
 class PythonPackage:
     name: str
     version: str  # empty when there is a URL
-    url: str  # only where the user named one; a git URL ends in its commit
+    url: str  # set only if the user gave one; a git URL ends with its commit
     step: str  # the name of the Pip step that installs it
-    sha256: list[str]  # of each file that this platform can install
+    sha256: list[str]  # the hash of each file that this platform can install
     size: int
 
     @property
@@ -49,13 +49,11 @@ class PythonPackage:
 
 @dataclass(frozen=True, kw_only=True)
 class StageLock:
-    """None stands for "unpinned": the server could not be reached."""
+    """The pins of one stage. None means unpinned, because the server was unreachable."""
 
     base: str
     base_digest: str | None
-    conda_wanted: Mapping[
-        str, Any
-    ]  # what was asked for: the lock is stale when the recipe asks for more or less
+    conda_wanted: Mapping[str, Any]  # the request; the lock is stale if the recipe's request differs
     conda: tuple[CondaPackage, ...] | None
     python_wanted: Mapping[str, Any]
     python: tuple[PythonPackage, ...] | None
@@ -73,7 +71,10 @@ def lock_path(root: Path, variant_id: str) -> Path:
 
 
 def read(path: Path) -> Lock | None:
-    """None when there is no file. A damaged one is refused, since making it anew would lose its pins."""
+    """Read a lock, or return None if there is no file.
+
+    A damaged lock is an error, because recreating it would lose its pins.
+    """
     if not path.exists():
         return None
     try:
@@ -86,7 +87,7 @@ def read(path: Path) -> Lock | None:
         )
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         where = Where(str(path), getattr(error, "lineno", 0))
-        fix = "restore it from version control, or delete it to have it made anew"
+        fix = "restore it from version control, or delete it so that orch creates it again"
         raise InputError("this lock is damaged", fix=fix, where=where) from None
 
 

@@ -1,4 +1,4 @@
-"""Compares a Lock with a Recipe, and puts its pins in. Nothing here touches the network."""
+"""Compares a Lock with a Recipe and applies its pins, without using the network."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from orchestrator.lock.lockfile import Lock, StageLock
 from orchestrator.recipe import Checkout, Conda, Pip, Recipe, Stage, Step
 
-_LARGE = 30_000_000  # bytes of bzip2 that take a few seconds to inflate
+_LARGE = 30_000_000  # bzip2 data of this size takes a few seconds to decompress
 
 
 def conda_wanted(stage: Stage) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def unpinned(lock: Lock) -> list[str]:
 
 
 def pinned(recipe: Recipe, lock: Lock | None) -> Recipe:
-    """The recipe as it is, when the lock is missing or stale."""
+    """Return the recipe with the lock's pins applied, or unchanged if the lock is missing or stale."""
     if lock is None or not fits(lock, recipe):
         return recipe
     return replace(

@@ -25,7 +25,10 @@ def resolve(
     *,
     reuse_hashes: bool,
 ) -> tuple[PythonPackage, ...]:
-    """`keep` stays wherever the requirements allow. What conda has installed is not installed twice."""
+    """Resolve the packages, keeping the versions in `keep` wherever the requirements allow.
+
+    Packages that conda has installed are not installed again.
+    """
     kept = {package.requirement: package for package in keep}
     present = {canonicalize_name(package.name): package.version for package in conda if package.for_python}
     constraints = [line for step in wanted.values() for line in step["constraints"]]
@@ -34,7 +37,7 @@ def resolve(
     for name, step in wanted.items():
         _write(folder / name, step["requirements"])
     _write(folder / "constraints", constraints)
-    _write(folder / "resolved.txt", kept)  # uv prefers the versions that its output already holds
+    _write(folder / "resolved.txt", kept)  # uv prefers the versions already in its output file
     arguments = [*wanted, "--constraint=constraints", "--annotation-style=line", "--output-file=resolved.txt"]
     uv.run(["compile", *arguments, *options], folder).check("resolving the Python packages")
 
@@ -63,7 +66,7 @@ def _write(path: Path, lines: Iterable[str]) -> None:
 
 
 def _parse(text: str, steps: Sequence[str]) -> list[PythonPackage]:
-    """Each package goes to the first step that needs it, going by uv's `# via` notes."""
+    """Assign each package to the first step that needs it, according to uv's `# via` annotations."""
     found = re.findall(r"^([\w.-]+)(?:==(\S+)| @ (\S+))[^#\n]*(?:\s# via (.*))?$", text, re.M)
     parents = {name: set(via.split(", ")) for name, _, _, via in found}
     owner: dict[str, str] = {}
@@ -78,7 +81,10 @@ def _parse(text: str, steps: Sequence[str]) -> list[PythonPackage]:
 
 
 def _files(requirements: Sequence[str], options: Sequence[str], uv: Uv, folder: Path) -> dict[str, Any]:
-    """A pylock lists just the files that fit the platform, where --generate-hashes would give them all."""
+    """Find each package's files with a pylock.
+
+    It lists only the files for this platform, whereas --generate-hashes lists all of them.
+    """
     _write(folder / "missing", requirements)
     done = uv.run(["compile", "missing", "--no-deps", "--output-file=pylock.toml", *options], folder)
     done.check("finding the Python packages' hashes")

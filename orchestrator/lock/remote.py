@@ -1,4 +1,4 @@
-"""Asks a registry for a base's digest, and a git server for a ref's commit."""
+"""Queries a registry for a base's digest, and a git server for a ref's commit."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from orchestrator.task import Task
 
 
 def base_digest(base: str, host: Host, task: Task) -> str | None:
-    """None when the registry gives no answer. Whether the base can be had is then for the build to find."""
+    """Return the base's digest, or None if the registry does not respond.
+
+    The build then finds out whether the base is available.
+    """
     from orchestrator.registry.repository import Repository
 
     reference = parse_reference(base)
@@ -45,5 +48,5 @@ def commit(step: Checkout, host: Host, task: Task) -> str:
     listed = {name: found for found, name in (line.split("\t") for line in done.stdout.splitlines())}
     if found := next((listed[name] for name in names if name in listed), None):
         return found
-    fix = "give a branch, a tag or a whole commit id under 'source: {ref: ...}'"
+    fix = "give a branch, a tag or a full commit id under 'source: {ref: ...}'"
     raise CommandError(f"{step.repository} has no branch or tag '{step.ref}'", fix=fix)

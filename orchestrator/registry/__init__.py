@@ -1,1 +1,1 @@
-"""Speaks to OCI registries, with the logins that the user has stored."""
+"""Accesses OCI registries with the user's stored credentials."""

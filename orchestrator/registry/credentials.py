@@ -1,4 +1,4 @@
-"""Finds a registry's login where Apptainer, Docker and Podman keep theirs."""
+"""Finds registry credentials in the files of Apptainer, Docker and Podman."""
 
 from __future__ import annotations
 
@@ -28,14 +28,14 @@ def find_login(registry: str, host: Host) -> Login | None:
             return Login(host.environ.get(f"{prefix}_DOCKER_USERNAME", ""), password)
     for path in filter(Path.is_file, _files(host)):
         try:
-            # The library reads the user's own file when it is given an empty table.
+            # The library reads the user's own file if it is given an empty mapping.
             config = docker.auth.load_config(config_dict={"auths": {}} | json.loads(path.read_bytes()))
             entries = [config.resolve_authconfig(name) for name in _names(registry)]
         except (ValueError, TypeError, AttributeError, docker.errors.DockerException) as error:
-            # The error's own text may quote the file.
+            # The exception's text is omitted because it may quote the file.
             message = f"cannot get a login from this file or its credential helper ({type(error).__name__})"
             raise InputError(
-                message, fix="mend or remove it, and log in again", where=Where(str(path))
+                message, fix="fix or remove it, and log in again", where=Where(str(path))
             ) from None
         for entry in filter(None, entries):
             found = {key.lower(): value for key, value in entry.items()}

@@ -1,4 +1,4 @@
-"""One repository of an OCI registry, through the distribution API (opencontainers/distribution-spec)."""
+"""Implements a client for one OCI repository, using the API of opencontainers/distribution-spec."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _ACCEPT = (
 )
 _CONNECT_SECONDS = 10
 _SILENCE_SECONDS = 60
-_COMMIT_SECONDS = 900  # a registry is silent while it moves a large upload into its storage
+_COMMIT_SECONDS = 900  # a registry sends nothing while it moves a large upload into storage
 
 
 def digest_of(data: bytes) -> str:
@@ -49,12 +49,12 @@ class Blob:
 @dataclass(frozen=True)
 class Manifest:
     digest: str
-    layers: tuple[Blob, ...]  # none in an index of several platforms' images
+    layers: tuple[Blob, ...]  # empty for a multi-platform index
 
 
 @dataclass(frozen=True)
 class _Body:
-    """Its length spares it chunked encoding, and it can be sent again after a login."""
+    """A request body with a known length, which avoids chunked encoding and can be resent after a login."""
 
     stream: BinaryIO
     size: int
@@ -76,7 +76,7 @@ class Repository:
         self._base = f"{'https' if https else 'http'}://{self._server}/v2/{reference.repository}/"
         self._authorization = ""
         self._session = requests.Session()
-        # Given with each request, since REQUESTS_CA_BUNDLE would win over the session's own setting.
+        # Pass the bundle with each request, because REQUESTS_CA_BUNDLE overrides the session's setting.
         bundle = lending.ca_bundle(host)
         self._settings: dict[str, Any] = {
             "verify": str(bundle) if bundle else True,
@@ -98,7 +98,7 @@ class Repository:
                 return Manifest(digest, blobs)
         except (ValueError, KeyError, TypeError, AttributeError):
             pass
-        raise OrchError(f"{self._server} did not answer as a registry does", fix="check the host's name")
+        raise OrchError(f"{self._server} did not respond like a registry", fix="check the host name")
 
     def put_manifest(self, version: str, content: bytes) -> None:
         self._request("PUT", f"manifests/{version}", {"Content-Type": MANIFEST}, data=content)
@@ -107,7 +107,7 @@ class Repository:
             raise self._damaged("manifest")
 
     def upload(self, blob: Blob, content: Path | bytes) -> None:
-        """The registry checks the digest. What it already has is not sent again."""
+        """Upload a blob unless the registry already has it. The registry verifies the digest."""
         if self._request("HEAD", f"blobs/{blob.digest}", also=404).status_code != 404:
             return
         opened = self._request("POST", "blobs/uploads/")
@@ -128,7 +128,7 @@ class Repository:
         return content
 
     def download(self, blob: Blob, partial: Path) -> None:
-        """Completes `partial`, from where it stops if the registry allows. A damaged one is removed."""
+        """Download a blob into `partial`, resuming if the registry allows it. A corrupt file is removed."""
         with partial.open("a+b") as stream, self._transport():
             running = hashlib.sha256()
             have = stream.tell()
@@ -153,15 +153,13 @@ class Repository:
             raise self._damaged("image")
 
     def _damaged(self, what: str) -> OrchError:
-        message = (
-            f"the {what} from {self.reference.name} failed verification: its digest is not the stated one"
-        )
-        return OrchError(message, fix="try again; if it repeats, the registry's copy is damaged")
+        message = f"the {what} from {self.reference.name} failed verification: its digest does not match"
+        return OrchError(message, fix="try again; if it fails again, the registry's copy is damaged")
 
     def _request(
         self, method: str, path: str, headers: Mapping[str, str] | None = None, also: int = 0, **options: Any
     ) -> requests.Response:
-        """Raises unless the status is a success, or `also`."""
+        """Send a request, and raise an error unless the status is a success or is allowed by `also`."""
         url = urljoin(self._base, path)
         options = {"headers": headers, "auth": self._authorize, **self._settings, **options}
         self._task.check_cancelled()
@@ -175,7 +173,7 @@ class Repository:
         return answer
 
     def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        # An upload may be directed to a storage service, which must not see the login.
+        # An upload may be redirected to a storage service, which must not receive the credentials.
         if self._authorization and urlsplit(request.url or "")[:2] == urlsplit(self._base)[:2]:
             request.headers["Authorization"] = self._authorization
         return request
@@ -221,11 +219,11 @@ class Repository:
         try:
             yield
         except requests.RequestException as error:
-            # An address's query may be a signed permit, and a header that is refused gets quoted.
+            # A URL's query may contain a signed token, and the error for an invalid header quotes the header.
             text = self._task.redact(re.sub(r"\?\S+|(Basic|Bearer) \S+", "", str(error)))
             if re.search("WRONG_VERSION_NUMBER|record.layer.failure", text, re.I):
-                fix = "if it is meant to speak plain HTTP, add --no-https"
-                raise OrchError(f"{self._server} does not speak HTTPS", fix=fix) from None
+                fix = "if it is meant to use plain HTTP, add --no-https"
+                raise OrchError(f"{self._server} does not support HTTPS", fix=fix) from None
             reason = re.search(r"\[(?:Errno -?\d+|SSL: \w+)\] ([^'\")(]+)", text)
             message = f"the connection to {self._server} failed: {reason[1].strip() if reason else text}"
             raise CommandError(message, output=[f"{type(error).__name__}: {text}"]) from None

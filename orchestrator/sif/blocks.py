@@ -1,8 +1,8 @@
 """Compresses a tree's files into squashfs blocks.
 
-A file of a block or more gets blocks of its own. Smaller ones share fragment blocks. Worker threads compress
-(libdeflate releases the GIL) and their results are written in the order asked for, so the number of threads
-never shows in the bytes.
+A file of at least one block gets its own blocks, and smaller files share fragment blocks. Worker threads do
+the compression (libdeflate releases the GIL). Their results are written in submission order, so the output
+does not depend on the number of threads.
 """
 
 from __future__ import annotations
@@ -28,20 +28,20 @@ from orchestrator.sif.listing import CorruptLayer, Entry, Listing
 from orchestrator.sif.squashfs import BLOCK_SIZE, UNCOMPRESSED
 from orchestrator.sif.store import Index, Run
 
-# Against gzip level 9, libdeflate's level 2 is 5.5% larger. Its level 1 is 9% larger and takes a quarter
-# less time, so it goes to the few huge libraries that make up most of a GPU image.
+# libdeflate's level 2 is 5.5% larger than gzip's level 9. Level 1 is 9% larger and takes a quarter less time,
+# so it is used for the few huge libraries that make up most of a GPU image.
 _LEVEL = 2
 _HUGE_LEVEL = 1
 _HUGE = 128 << 20
-# An import reads scattered bytecode files, and inflates a whole fragment block for each. So bytecode is kept
-# apart from the sources, which Python only stats, and in smaller blocks.
+# An import reads scattered bytecode files and decompresses a whole fragment block for each. Bytecode is
+# therefore stored in smaller blocks, separately from the sources, which Python only stats.
 _BYTECODE_FRAGMENT = 32 << 10
-_BATCH = 8 * BLOCK_SIZE  # what a worker takes at a time
-_MOST_THREADS = 32  # with two batches waiting for each, this bounds the memory
+_BATCH = 8 * BLOCK_SIZE  # the amount that a worker takes at a time
+_MOST_THREADS = 32  # bounds the memory use, since two batches are queued for each thread
 _ZEROS = bytes(BLOCK_SIZE)
 _WORD = struct.Struct("<I")
 
-Blocks = tuple[bytes, bytes]  # as stored, and their size words
+Blocks = tuple[bytes, bytes]  # the stored bytes, and their size words
 Job = tuple[int, Callable[[], Blocks]]  # the run that the blocks belong to
 
 
@@ -58,7 +58,7 @@ def expand_block(stored: bytes, word: bytes) -> bytes:
 
 
 def compress(layer: Path, listing: Listing, out: BinaryIO, *, threads: int, cancel: threading.Event) -> Index:
-    """Writes the blocks of the layer's files to `out`."""
+    """Write the compressed blocks of the layer's files to `out`."""
     planner = _Planner(layer, cancel)
     runs: list[Run] = []
     for _, parts in itertools.groupby(
@@ -87,7 +87,7 @@ def _in_order(jobs: Iterator[Job], threads: int) -> Iterator[tuple[int, Blocks]]
 
 
 class _Planner:
-    """Decides where each file's content goes. Files with equal content share a place."""
+    """Decides where each file's content is stored. Identical files share one location."""
 
     def __init__(self, layer: Path, cancel: threading.Event) -> None:
         self.places: dict[int, tuple[int, int]] = {}
@@ -129,7 +129,7 @@ class _Planner:
         return job
 
     def _large(self, files: list[Entry]) -> Iterator[Job]:
-        # Only a file that shares its size can be a duplicate, so few are hashed.
+        # Only files of equal size can be duplicates, so few files are hashed.
         sizes = collections.Counter(entry.size for entry in files)
         seen: dict[bytes | int, int] = {}
         for entry in files:

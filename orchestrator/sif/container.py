@@ -1,6 +1,6 @@
-"""The SIF wrapper: a header, a table of descriptors, and the objects that they point to.
+"""Reads and writes the SIF wrapper: a header, a descriptor table, and the objects that it points to.
 
-The layout is that of apptainer/sif (pkg/sif/sif.go and descriptor.go). Everything is little-endian and
+The layout follows apptainer/sif (pkg/sif/sif.go and descriptor.go). All fields are little-endian and
 unpadded.
 """
 
@@ -29,7 +29,7 @@ _MAGIC = b"SIF_MAGIC\0"
 _VERSION = b"01\0"
 _FIRST_GROUP = 0xF0000001
 _TABLE_OFFSET = 4096
-_TABLE_SLOTS = 48  # the free ones take signatures and overlays later
+_TABLE_SLOTS = 48  # the free slots are for later signatures and overlays
 _ALIGNMENT = 4096
 
 _FIRST_KIND = 0x4001
@@ -74,11 +74,11 @@ class Container:
 
 
 def read(path: Path) -> Container:
-    """What any SIF holds. Reads no more than its descriptors."""
+    """Read the structure of any SIF. Only its header and descriptors are read."""
     where = Where(str(path))
-    cut_short = InputError("this SIF is cut short or damaged", fix="copy or build it again", where=where)
+    cut_short = InputError("this SIF is truncated or damaged", fix="copy or build it again", where=where)
     try:
-        # Without O_NONBLOCK, a FIFO given by mistake would hang here.
+        # Without O_NONBLOCK, opening a FIFO that was given by mistake would hang.
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as stream:
             length = os.fstat(stream.fileno()).st_size
             header = stream.read(min(length, _HEADER.size))
@@ -91,7 +91,7 @@ def read(path: Path) -> Container:
             _, _, version, architecture, _, _, _, _, slots, table_offset, *_ = _HEADER.unpack(header)
             if version != _VERSION:
                 raise InputError(
-                    f"this SIF has format version {_text(version)}, and only 01 is known",
+                    f"this SIF has format version {_text(version)}, and only 01 is supported",
                     fix="build it again with Apptainer",
                     where=where,
                 )
@@ -122,10 +122,10 @@ def read(path: Path) -> Container:
 def preamble(
     objects: Sequence[tuple[str, str, bytes]], squashfs_size: int, *, seed: bytes, time: int
 ) -> bytes:
-    """All that comes before the root file system, in a SIF for this machine's architecture.
+    """Return everything that precedes the root file system in a SIF for this machine's architecture.
 
-    Each object is a kind, a name and its content. The image's id is derived from them and from
-    `seed`, which stands for the file system.
+    Each object is a kind, a name and its content. The image's id is derived from the objects and from `seed`,
+    which represents the file system.
     """
     machine = _MACHINES.get(platform.machine(), platform.machine())
     architecture = b"%02d" % (_ARCHITECTURES.index(machine) + 1 if machine in _ARCHITECTURES else 0)

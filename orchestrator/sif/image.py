@@ -1,7 +1,7 @@
-"""Turns a stack of layers (see `listing`), the lowest first, into a SIF.
+"""Converts a stack of layers (see `listing`), lowest first, into a SIF.
 
-Every table is worked out before the first byte is written, so the file is written once, from start to end,
-and hashed on the way. Its times and its id come from its contents: the same layers give the same bytes.
+Every table is computed before the first byte is written, so the file is written and hashed in one pass. Its
+timestamps and id derive from its contents, so the same layers produce the same bytes.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from orchestrator.sif.layout import lay_out
 from orchestrator.sif.listing import Node, merge, reporting, scan, walk
 from orchestrator.task import Task
 
-_LEVELS = {"gzip": "4", "zstd": "3"}  # for mksquashfs, whose defaults take many times as long
+_LEVELS = {"gzip": "4", "zstd": "3"}  # for mksquashfs, whose default levels are many times slower
 _CHUNK = 1 << 20
 _CHUNKS_AHEAD = 16
 
@@ -33,7 +33,7 @@ _CHUNKS_AHEAD = 16
 class Written:
     digest: str
     size: int
-    space: tuple[tuple[str, int], ...]  # the largest folders, with their uncompressed bytes
+    space: tuple[tuple[str, int], ...]  # the largest directories and their uncompressed sizes
 
 
 def write(
@@ -44,7 +44,7 @@ def write(
     labels: Mapping[str, str],
     cancel: threading.Event,
 ) -> Written:
-    """Writes a gzip SIF from packed layers. `destination` is replaced only by a whole image."""
+    """Write a gzip SIF from packed layers. `destination` is replaced only by a complete image."""
     with reporting(f"write {destination}"), contextlib.ExitStack() as stack:
         stores = [store.Store(path, stack.enter_context(store.opened(path))) for path in layers]
         indexes = [each.index() for each in stores]
@@ -73,9 +73,11 @@ def write_with_mksquashfs(
     scratch: Path,
     task: Task,
 ) -> Written:
-    """Writes the same files as `write`, from layers that need not be packed, by way of a merged tree."""
+    """Write the same files as `write` by way of a merged tree. The layers need not be packed."""
     if compression not in _LEVELS:
-        raise InputError(f"'{compression}' is not a compression", fix=did_you_mean(compression, _LEVELS))
+        raise InputError(
+            f"'{compression}' is not a supported compression", fix=did_you_mean(compression, _LEVELS)
+        )
     with reporting(f"write {destination}"), files.scratch(scratch.absolute()) as work:
         nodes = walk(merge([scan(path) for path in layers]))
         for path in layers:
@@ -88,7 +90,7 @@ def write_with_mksquashfs(
         time = _newest(nodes)
         objects = summary.data_objects(nodes, layers, definition, labels)
         with packed.open("r+b") as stream, files.replacing(destination) as temporary:
-            # The option that sets the superblock's time is missing from the mksquashfs of RHEL 8.
+            # RHEL 8's mksquashfs has no option to set the superblock's timestamp.
             magic, inodes, _, *rest = squashfs.SUPERBLOCK.unpack(stream.read(squashfs.SUPERBLOCK.size))
             stream.seek(0)
             stream.write(squashfs.SUPERBLOCK.pack(magic, inodes, time, *rest))
@@ -106,7 +108,7 @@ def _newest(nodes: Sequence[Node]) -> int:
 
 
 def _pour(chunks: Iterable[bytes], path: Path, cancel: threading.Event) -> tuple[str, int]:
-    """Writes the chunks while a second thread hashes them. Returns the digest and the size."""
+    """Write the chunks while a second thread hashes them, and return the digest and the size."""
     digest = hashlib.sha256()
     hashing: collections.deque[Future[None]] = collections.deque()
     with path.open("wb") as out, ThreadPoolExecutor(1) as hasher:

@@ -1,4 +1,4 @@
-"""What can be done with one layer (see `listing`): pack it, check it, and apply it to a folder."""
+"""Packs a layer (see `listing`), verifies it, and applies it to a directory."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ __all__ = ["CorruptLayer", "apply", "intact", "is_packed", "pack"]
 
 
 def pack(layer: Path, *, threads: int, cancel: threading.Event) -> None:
-    """Compresses the layer's files, in place of any earlier packing."""
+    """Compress the layer's files, replacing any earlier packed file."""
     with reporting(f"pack {layer}"):
         listing = scan(layer)
         with files.replacing(layer / store.NAME) as temporary, temporary.open("wb") as out:
@@ -30,7 +30,10 @@ def is_packed(layer: Path) -> bool:
 
 
 def intact(layer: Path) -> bool:
-    """Whether the index is whole and the tree still matches it. The blocks are proven as they are used."""
+    """Return whether the index is complete and still matches the tree.
+
+    Blocks are verified when they are used.
+    """
     try:
         with store.opened(layer) as stream:
             return store.Store(layer, stream).index().listing == scan(layer)
@@ -39,9 +42,9 @@ def intact(layer: Path) -> bool:
 
 
 def apply(layer: Path, onto: Path, *, link: bool = False) -> None:
-    """Makes the folder `onto` what an overlay of the layer on it would show. Follows no link inside it.
+    """Apply the layer to the directory `onto`, as an overlay mount would. Symlinks are not followed.
 
-    With `link`, files are hard links to the layer's where that is possible, so they must only be read.
+    With `link`, files are hard links to the layer's files where possible, so they must not be modified.
     """
     with reporting(f"copy {layer} to {onto}"):
         deleted, entries = scan(layer)
@@ -50,7 +53,7 @@ def apply(layer: Path, onto: Path, *, link: bool = False) -> None:
         os.chmod(top, stat.S_IRWXU)
         for path in deleted:
             _delete(top, path)
-        # A folder is a real one before anything goes into it, so no path below passes through a link.
+        # Each directory is created before its contents, so no path below passes through a symlink.
         for position, entry in enumerate(entries[1:], 1):
             target = top + entry.path
             if stat.S_ISDIR(entry.mode) and not entry.opaque and _is_folder(target):
@@ -102,11 +105,11 @@ def _remove(path: bytes) -> None:
     except IsADirectoryError:
         files.remove(Path(os.fsdecode(path)))
         if os.path.lexists(path):
-            os.rmdir(path)  # fails, and says why
+            os.rmdir(path)  # fails with an error that gives the reason
 
 
 def _linked(entry: Entry, source: bytes, target: bytes) -> bool:
-    # A file that has other names already may have one in another layer, and the two must stay apart.
+    # A file that already has hard links may have one in another layer, and the two must stay separate.
     with contextlib.suppress(OSError):
         if stat.S_ISREG(entry.mode) and os.lstat(source).st_nlink == 1:
             os.link(source, target)
@@ -135,7 +138,7 @@ def _create(entry: Entry, source: bytes, target: bytes) -> None:
 
 
 def _extents(descriptor: int, size: int) -> Iterator[tuple[int, int]]:
-    """The parts of a file that are not holes."""
+    """Yield the parts of a file that are not holes."""
     end = 0
     while end < size:
         try:

@@ -1,7 +1,8 @@
-"""Chooses the stored blocks that an image needs, and gives each its place in the file system.
+"""Selects the stored blocks that an image needs, and assigns each a position in the file system.
 
-A run of blocks is copied as it is, or left out when no name in the image leads to it. A fragment block that
-also holds files which a later layer deleted or replaced is made again without them: they may be secrets.
+A run of blocks is copied unchanged, or omitted if no path in the image refers to it. A fragment block that
+also contains files which a later layer deleted or replaced is rebuilt without them, because they may be
+secrets.
 """
 
 from __future__ import annotations
@@ -36,7 +37,10 @@ def lay_out(
     spill: BinaryIO,
     cancel: threading.Event,
 ) -> Layout:
-    """Fragment blocks that are made again go to the empty file `spill`, until they are copied."""
+    """Compute the layout.
+
+    Rebuilt fragment blocks are kept in the empty file `spill` until they are copied.
+    """
     # For each run in use, by layer and number: the offset and size of each inode in it.
     used: dict[tuple[int, int], dict[int, tuple[int, int]]] = {}
     for layer, entry, _ in nodes:
@@ -76,7 +80,7 @@ def _files_in_runs(index: Index) -> list[int]:
 
 
 def _remake(source: Store, run: Run, pieces: dict[int, int], spill: BinaryIO) -> tuple[Run, dict[int, int]]:
-    """A fragment block of only these pieces (offset: size), and where each offset has moved to."""
+    """Build a fragment block from only these pieces (offset: size), and return it with their new offsets."""
     old = expand_block(b"".join(source.chunks(run)), run.words)
     new, moved = bytearray(), {}
     for offset, size in sorted(pieces.items()):

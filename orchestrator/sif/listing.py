@@ -1,8 +1,8 @@
-"""What a layer's tree holds, and what a stack of layers shows.
+"""Lists the contents of a layer's tree, and the merged contents of a stack of layers.
 
-A layer is a folder. Its `tree` is the upper folder of an overlay mounted with `userxattr`, or a plain tree.
-Its optional file `deleted` lists paths, separated by NUL, that go away before the tree is applied. Paths are
-bytes throughout, since a file's name need not be text.
+A layer is a directory. Its `tree` is the upper directory of an overlay mounted with `userxattr`, or a plain
+tree. Its optional file `deleted` lists NUL-separated paths that are removed before the tree is applied. Paths
+are always bytes, because a file name need not be valid text.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _LATEST_NS = 0xFFFFFFFF * 10**9
 
 
 class CorruptLayer(OrchError):
-    """A layer is not as it was left, and must be made again."""
+    """A cached layer has changed and must be rebuilt."""
 
     def __init__(self, layer: Path, fault: str) -> None:
         super().__init__(f"the cached layer {layer} is damaged: {fault}", fix="remove it and build again")
@@ -30,26 +30,26 @@ class CorruptLayer(OrchError):
 
 
 class Entry(NamedTuple):
-    path: bytes  # relative to the tree, which is b"" itself
-    target: bytes  # of a symbolic link
-    mode: int  # with the kind. 0 only hides what is below: a whiteout, a device or a socket
+    path: bytes  # relative to the tree, whose own path is b""
+    target: bytes  # the target of a symlink
+    mode: int  # includes the file type; 0 (a whiteout, device or socket) only hides lower layers
     mtime_ns: int
-    size: int  # of a regular file
-    inode: int  # the position in the listing of this file's first name
+    size: int  # the size of a regular file
+    inode: int  # the position of this file's first hard link in the listing
     opaque: bool
 
 
 class Listing(NamedTuple):
     deleted: list[bytes]
-    entries: list[Entry]  # a folder comes before its contents
+    entries: list[Entry]  # a directory comes before its contents
 
 
 class Node(NamedTuple):
-    """A name in a stack of layers."""
+    """A path in a stack of layers."""
 
     layer: int
     entry: Entry
-    children: dict[bytes, Node] | None  # None unless it is a folder
+    children: dict[bytes, Node] | None  # None unless it is a directory
 
 
 def scan(layer: Path) -> Listing:
@@ -81,7 +81,7 @@ def scan(layer: Path) -> Listing:
 
 
 def _mtime(status: os.stat_result) -> int:
-    """Held to the years that squashfs can tell, 1970 to 2106."""
+    """Return the modification time, clamped to the years that squashfs supports (1970 to 2106)."""
     return min(max(status.st_mtime_ns, 0), _LATEST_NS)
 
 
@@ -101,12 +101,12 @@ def _deleted(layer: Path) -> list[bytes]:
         return []
     for path in paths:
         if {b"", b".", b".."} & set(path.split(b"/")):
-            raise CorruptLayer(layer, f"it deletes {os.fsdecode(path)!r}, which is no plain relative path")
+            raise CorruptLayer(layer, f"it deletes {os.fsdecode(path)!r}, which is not a plain relative path")
     return paths
 
 
 def merge(listings: Sequence[Listing]) -> Node:
-    """The root of what the layers show together, the lowest first."""
+    """Merge the layers, lowest first, and return the root of the result."""
     top: dict[bytes, Node] = {}
     for layer, (deleted, entries) in enumerate(listings):
         for path in deleted:
@@ -130,7 +130,7 @@ def merge(listings: Sequence[Listing]) -> Node:
 
 
 def walk(root: Node) -> list[Node]:
-    """Every node, level by level, with each folder's contents together and sorted by name."""
+    """Return every node in breadth-first order, with each directory's contents together and sorted."""
     nodes = [root]
     for node in nodes:
         if node.children:
@@ -140,11 +140,11 @@ def walk(root: Node) -> list[Node]:
 
 @contextlib.contextmanager
 def reporting(doing: str) -> Iterator[None]:
-    """Turns the file system's refusals, a full disk above all, into errors for the user."""
+    """Convert file system errors, such as a full disk, into errors for the user."""
     try:
         yield
     except OSError as error:
         name = f" ({os.fsdecode(error.filename)})" if isinstance(error.filename, str | bytes) else ""
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        fix = "free some space, for instance with `orch clean`" if full else ""
+        fix = "free some space, for example with `orch clean`" if full else ""
         raise HostError(f"cannot {doing}: {error.strerror}{name}", fix=fix) from error

@@ -1,4 +1,4 @@
-"""A read-only view of an image's files, in a SIF or in a folder. No link ever leads out of the image."""
+"""Provides a read-only view of an image's files, in a SIF or a directory. No symlink can leave it."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MAX_LINKS = 40  # as in Linux
 
 
 class Entry(Protocol):
-    """A file, folder or link. A character device stands for an overlay's whiteout."""
+    """A file, directory or symlink. A character device represents an overlay's whiteout."""
 
     @property
     def mode(self) -> int: ...
@@ -31,7 +31,7 @@ class Entry(Protocol):
     def size(self) -> int: ...
 
     def read(self, offset: int, size: int) -> bytes:
-        """Fewer bytes come back at the end of the file."""
+        """Read up to `size` bytes. The result is shorter at the end of the file."""
 
     def target(self) -> str: ...
 
@@ -40,40 +40,40 @@ class Entry(Protocol):
     def child(self, name: str) -> Entry | None: ...
 
     def is_opaque(self) -> bool:
-        """Whether this folder of an overlay hides the one beneath it."""
+        """Return whether this overlay directory hides the one beneath it."""
 
 
 @dataclass(frozen=True)
 class Tree:
-    """Paths are absolute, as a program inside the image would write them."""
+    """An image's file tree. Paths are absolute, as a program inside the image would see them."""
 
     root: Entry
-    compressions: tuple[str, ...] = ()  # of a SIF's partitions
-    unread: tuple[str, ...] = ()  # the file systems of the overlays that this view leaves out
+    compressions: tuple[str, ...] = ()  # the compression of each of a SIF's partitions
+    unread: tuple[str, ...] = ()  # the file system types of the overlays that this view omits
     binds: Mapping[str, Entry] = field(default_factory=dict)
     spend: Callable[[int], None] = lambda steps: None
 
     def limited(self, steps: int, where: Where) -> Tree:
-        """A view that gives up after so much work, since folders that hold themselves multiply any search.
+        """Return a view that gives up after `steps`, because directory cycles multiply the cost of a search.
 
-        A step is one name looked up or listed, or 16 bytes that `read` returns.
+        A step is one name looked up or listed, or 16 bytes returned by `read`.
         """
 
         def spend(cost: int) -> None:
             nonlocal steps
             steps -= cost
             if steps < 0:
-                message = "its folders or search paths are too tangled to follow"
-                raise InputError(message, fix="look for links that lead in a circle", where=where)
+                message = "its directories or search paths are too complex to follow"
+                raise InputError(message, fix="look for symlink loops", where=where)
 
         return replace(self, spend=spend)
 
     def bound(self, source: Path, destination: str) -> Tree:
-        """The same image, with a folder of the host in the place of `destination`."""
+        """Return a view of the image with a host directory bound at `destination`."""
         return replace(self, binds={**self.binds, destination: folder(source).root})
 
     def resolve(self, path: str) -> str | None:
-        """The path with every link followed; None when nothing is there."""
+        """Return the path with all symlinks resolved, or None if it does not exist."""
         found = self._find(path)
         return found[0] if found else None
 
@@ -86,24 +86,24 @@ class Tree:
         return found is not None and stat.S_ISDIR(found[1].mode)
 
     def read(self, path: str) -> bytes | None:
-        """A file's first MAX_READ bytes; None when it is no file."""
+        """Return a file's first MAX_READ bytes, or None if the path is not a file."""
         entry = self.file(path)
         self.spend(min(entry.size, MAX_READ) // 16 if entry else 0)
         return entry.read(0, MAX_READ) if entry else None
 
     def text(self, path: str) -> str:
-        """Empty when it is no file."""
+        """Return a file's text, or an empty string if the path is not a file."""
         return (self.read(path) or b"").decode(errors="replace")
 
     def list(self, path: str) -> tuple[str, ...]:
-        """The sorted names in a folder; none when it is no folder."""
+        """Return the sorted names in a directory, or no names if the path is not a directory."""
         found = self._find(path)
         names = found[1].names() if found and stat.S_ISDIR(found[1].mode) else ()
         self.spend(len(names))
         return tuple(sorted(names))
 
     def glob(self, pattern: str, inside: str = "") -> tuple[str, ...]:
-        """What exists and matches. `inside` is taken literally."""
+        """Return the existing paths that match the pattern. `inside` is not treated as a pattern."""
         paths = [inside.rstrip("/")]
         for part in pattern.strip("/").split("/"):
             matches: list[str] = []
@@ -140,21 +140,23 @@ class Tree:
 
 
 def folder(path: Path) -> Tree:
-    """A folder as the root of an image."""
+    """Open a directory as the root of an image."""
     root = _Local.at(str(path.resolve()))
     if root is None or not stat.S_ISDIR(root.mode) or not os.access(path, os.R_OK | os.X_OK):
-        raise InputError("cannot read this folder", fix="check its name and mode", where=Where(str(path)))
+        raise InputError(
+            "cannot read this directory", fix="check its name and permissions", where=Where(str(path))
+        )
     return Tree(root)
 
 
 @contextlib.contextmanager
 def sif(path: Path) -> Iterator[Tree]:
-    """A SIF's root file system under its overlays. Only the blocks that are asked for are decompressed."""
+    """Open a SIF's root file system with its overlays. Blocks are decompressed only on demand."""
     image = container.read(path)
     primary = image.primary
     if primary is None or primary.file_system != "squashfs":
         held = f"its root file system is {primary.file_system}" if primary else "it has no root file system"
-        fix = "unpack it with 'apptainer build --sandbox', and name the folder"
+        fix = "unpack it with 'apptainer build --sandbox', and name the directory"
         raise InputError(f"cannot read this SIF: {held}", fix=fix, where=Where(str(path)))
     overlays = [partition for partition in image.partitions if partition.kind == "overlay"]
     with path.open("rb") as stream:
@@ -172,7 +174,7 @@ def sif(path: Path) -> Iterator[Tree]:
 
 
 class _Local:
-    """An entry on disk. Every folder above it is a real one, so the host follows no link for it."""
+    """An entry on disk. None of its parent directories is a symlink, so the host follows none to reach it."""
 
     def __init__(self, path: str, status: os.stat_result) -> None:
         self._path, self.mode, self.size = path, status.st_mode, status.st_size
@@ -192,7 +194,7 @@ class _Local:
             with open(self._path, "rb", buffering=0) as stream:
                 return os.pread(stream.fileno(), min(size, self.size - offset), offset)
         except OSError as error:
-            fix = "make it readable: what orch cannot read, a job cannot load"
+            fix = "make it readable, because a job cannot load a file that orch cannot read"
             raise InputError(f"cannot read it: {error.strerror}", fix=fix, where=Where(self._path)) from None
 
     def target(self) -> str:
@@ -214,7 +216,7 @@ class _Local:
 
 
 class _Merged:
-    """One folder in several layers, the topmost first, as overlayfs and fuse-overlayfs show it."""
+    """A directory merged from several layers, topmost first, as overlayfs and fuse-overlayfs show it."""
 
     size = 0
 

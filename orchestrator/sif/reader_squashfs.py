@@ -1,6 +1,6 @@
-"""Reads squashfs 4.0 a block at a time. Every size in it is distrusted.
+"""Reads squashfs 4.0 one block at a time, and treats every size in it as untrusted.
 
-The layout is that of Linux's fs/squashfs/squashfs_fs.h.
+The layout follows Linux's fs/squashfs/squashfs_fs.h.
 """
 
 from __future__ import annotations
@@ -28,11 +28,11 @@ _KINDS = (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK, stat.S_IFBLK, stat.S_IFCHR, 
 _METADATA_BLOCK = 8192
 _STORED = 1 << 24  # marks the length of a data block that is not compressed
 _NONE = 0xFFFFFFFF
-_MAX_TABLE_BYTES = 32 << 20  # read from the tables in all: enough for 400,000 files
+_MAX_TABLE_BYTES = 32 << 20  # the total read from the tables; enough for 400,000 files
 
 
 def inflate(compression: str, data: bytes, limit: int) -> bytes:
-    """The first `limit` bytes, at most, that a stream holds. Raises ValueError when it is damaged."""
+    """Decompress at most `limit` bytes of a stream. Raise ValueError if it is damaged."""
     if compression == "zstd":
         import zstandard  # takes 10 ms, and most images never need it
 
@@ -48,7 +48,7 @@ def inflate(compression: str, data: bytes, limit: int) -> bytes:
 
 
 class Squashfs:
-    """The file system that lies at `start` in an open file."""
+    """The file system at offset `start` in an open file."""
 
     def __init__(self, descriptor: int, start: int, size: int, where: Where) -> None:
         self._descriptor, self._start, self._size, self._where = descriptor, start, size, where
@@ -61,7 +61,7 @@ class Squashfs:
         self.compression = _COMPRESSIONS.get(code, "an unknown method")
         if self.compression not in _READABLE:
             message = f"this SIF is compressed with {self.compression}; orch reads {', '.join(_READABLE)}"
-            fix = "unpack it with 'apptainer build --sandbox', and name the folder"
+            fix = "unpack it with 'apptainer build --sandbox', and name the directory"
             raise InputError(message, fix=fix, where=where)
         self.table_bytes = 0
         self.block = functools.lru_cache(64)(self._block)
@@ -74,7 +74,7 @@ class Squashfs:
     def root(self) -> Inode:
         root = self.inode(self._root)
         if not stat.S_ISDIR(root.mode):
-            raise self.damaged("its root is no folder")
+            raise self.damaged("its root is not a directory")
         return root
 
     def fragment(self, index: int) -> bytes:
@@ -82,7 +82,7 @@ class Squashfs:
         return self.block(position, length)
 
     def attributes(self, index: int) -> dict[bytes, bytes]:
-        """Extended attributes, by their names without the `user.` or `trusted.` in front."""
+        """Return the extended attributes, with the `user.` or `trusted.` prefix removed from their names."""
         (start,) = struct.unpack("<Q", self._raw(self._attributes, 8))
         reference, count = self._record(self._attributes + 16, index).unpack("QI")
         cursor, found = _Cursor(self, start, reference), {}
@@ -96,7 +96,7 @@ class Squashfs:
         return found
 
     def _record(self, table: int, index: int) -> _Cursor:
-        """One of a table's 16-byte records."""
+        """Return a cursor at one of a table's 16-byte records."""
         block, offset = divmod(index * 16, _METADATA_BLOCK)
         return _Cursor(self, struct.unpack("<Q", self._raw(table + block * 8, 8))[0], offset)
 
@@ -112,7 +112,7 @@ class Squashfs:
 
     def _inflated(self, data: bytes, limit: int) -> bytes:
         try:
-            # One byte more makes the decoder go on to the checksum.
+            # Asking for one more byte makes the decoder continue to the checksum.
             return inflate(self.compression, data, limit + 1)[:limit]
         except ValueError:
             raise self.damaged("a block does not decompress") from None
@@ -124,17 +124,20 @@ class Squashfs:
         return data if length & _STORED else self._inflated(data, self.block_size)
 
     def _metadata(self, position: int) -> tuple[bytes, int]:
-        """A block of a table, and where the next one starts."""
+        """Return a block of a table and the position of the next block."""
         (header,) = struct.unpack("<H", self._raw(position, 2))
         data = self._raw(position + 2, header & 0x7FFF)
         content = data if header & 0x8000 else self._inflated(data, _METADATA_BLOCK)
         if not content:
-            raise self.damaged("a table holds an empty block")
+            raise self.damaged("a table contains an empty block")
         return content, position + 2 + len(data)
 
 
 class _Cursor:
-    """Reads on through a table's blocks. A reference is a block's place in the table and an offset in it."""
+    """Reads sequentially through a table's blocks.
+
+    A reference is a block's position in the table and an offset in that block.
+    """
 
     def __init__(self, image: Squashfs, table: int, reference: int) -> None:
         self._image, self._position, self._offset = image, table + (reference >> 16), reference & 0xFFFF
@@ -158,13 +161,13 @@ class _Cursor:
 
 
 class Inode:
-    """A file, folder or link: see `reader.Entry`."""
+    """A file, directory or symlink. See `reader.Entry`."""
 
     def __init__(self, image: Squashfs, cursor: _Cursor) -> None:
         self._image, self._cursor = image, cursor
         kind, permissions, self.mtime = cursor.unpack("HH4xI4x")
         if not 1 <= kind <= 2 * len(_KINDS):  # each kind has a basic and an extended form
-            raise image.damaged("an inode is of no known kind")
+            raise image.damaged("an inode has an unknown type")
         self.mode: int = _KINDS[(kind - 1) % len(_KINDS)] | permissions & 0o7777
         self.size: int = 0
         self._attributes, self._target = _NONE, ""
@@ -210,11 +213,11 @@ class Inode:
 
     @cached_property
     def _blocks(self) -> tuple[Sequence[int], Sequence[int]]:
-        """The length and place of each block. A short last one may lie in a fragment instead."""
+        """The length and position of each block. A short last block may be stored in a fragment instead."""
         count, tail = divmod(self.size, self._image.block_size)
         count += bool(tail) and self._fragment == _NONE
         table = self._cursor.take(4 * count)
-        lengths = memoryview(table).cast("I")  # every CPU that has a GPU stack is little-endian
+        lengths = memoryview(table).cast("I")  # every CPU with a GPU stack is little-endian
         return lengths, array.array("Q", itertools.accumulate((n % _STORED for n in lengths), initial=0))
 
     @cached_property
@@ -231,5 +234,5 @@ class Inode:
                     listing[os.fsdecode(data[at + 8 : at + 9 + length])] = block << 16 | offset
                     at += 9 + length
         except struct.error:
-            raise self._image.damaged("a folder's listing is cut short") from None
+            raise self._image.damaged("a directory listing is truncated") from None
         return listing

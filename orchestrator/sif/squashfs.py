@@ -1,8 +1,8 @@
-"""The superblock and tables of a squashfs 4.0 file system, for data blocks whose places are already known.
+"""Writes the superblock and tables of a squashfs 4.0 file system whose data blocks are already placed.
 
-The format is that of Linux's fs/squashfs/squashfs_fs.h. The tables are stored uncompressed. That costs some
-40 bytes a file, and in return a position in a table is plain arithmetic and a look-up in the mounted image
-inflates nothing. Everything belongs to root, and there are no extended attributes and no NFS export table.
+The format follows Linux's fs/squashfs/squashfs_fs.h. The tables are stored uncompressed. That costs about 40
+bytes per file, but positions in a table are simple arithmetic and a lookup in the mounted image decompresses
+nothing. Root owns every file, and there are no extended attributes and no NFS export table.
 """
 
 from __future__ import annotations
@@ -16,18 +16,18 @@ from typing import NamedTuple
 from orchestrator.sif.listing import Entry, Node
 
 BLOCK_SIZE = 1 << 17
-UNCOMPRESSED = 1 << 24  # in a block's size word. A word of 0 is a block of zeros
+UNCOMPRESSED = 1 << 24  # a flag in a block's size word; a word of 0 means a block of zeros
 NO_FRAGMENT = 0xFFFFFFFF
 SUPERBLOCK = struct.Struct("<4s4I6H8Q")
 
-_PAGE = 8192  # tables are cut into pages, each behind a two-byte length
+_PAGE = 8192  # tables are split into pages, each preceded by a two-byte length
 _PLAIN_PAGE = 0x8000
 _ABSENT_TABLE = 0xFFFFFFFFFFFFFFFF
 _NO_XATTR = 0xFFFFFFFF
 _GZIP = 1
 _FLAGS = 0x0001 | 0x0040 | 0x0200  # uncompressed tables, duplicates shared, no extended attributes
-_DEVICE_BLOCK = 4096  # a loop device drops a last part that is shorter
-_GROUP = 64  # names under one header, up to 256. A look-up jumps to a header and reads on from there
+_DEVICE_BLOCK = 4096  # a loop device ignores a final partial block
+_GROUP = 64  # names per header (at most 256); a lookup jumps to a header and reads from there
 
 _TYPES = {stat.S_IFDIR: 1, stat.S_IFREG: 2, stat.S_IFLNK: 3, stat.S_IFIFO: 6}
 _EXTENDED = 7  # added to a type
@@ -35,7 +35,7 @@ _INODE = struct.Struct("<4H2I")  # type, permissions, owner, group, mtime, numbe
 _FILE = struct.Struct("<4I")  # start, fragment, offset, size
 _EXTENDED_FILE = struct.Struct("<3Q4I")  # start, size, bytes in holes, links, fragment, offset, xattr
 _EXTENDED_FOLDER = struct.Struct("<4I2HI")  # links, size, page, parent, index entries, offset, xattr
-_HEADER = struct.Struct("<3I")  # of names: count - 1, inodes' page, base number. Also an index entry's head
+_HEADER = struct.Struct("<3I")  # directory header: count - 1, inode page, base number; also an index entry
 _NAME = struct.Struct("<HhHH")  # inode's offset, number - base, type, length - 1
 _FRAGMENT = struct.Struct("<Q4s4x")  # start, size word
 
@@ -43,7 +43,7 @@ Identity = tuple[int, int]  # a layer, and an inode in it
 
 
 class Content(NamedTuple):
-    """Where a regular file's bytes are: blocks from `start` on, or a part of a fragment block."""
+    """The location of a regular file's bytes: blocks from `start` on, or part of a fragment block."""
 
     start: int = 0
     words: bytes = b""
@@ -58,10 +58,10 @@ def frame(
     data_end: int,
     time: int,
 ) -> tuple[bytes, bytes]:
-    """What goes before the data blocks, and what goes after them.
+    """Return the bytes that precede the data blocks and the bytes that follow them.
 
-    `nodes` is in the order of `listing.walk`. Each fragment block is a start and a size word. Starts and
-    `data_end` count from the beginning of the file system.
+    `nodes` is in the order of `listing.walk`. Each fragment block is a start and a size word. The starts and
+    `data_end` are relative to the beginning of the file system.
     """
     tables = _Tables(nodes, contents)
     tail = bytearray(_paged(tables.inodes))
@@ -93,12 +93,15 @@ def _paged(table: bytes | bytearray) -> bytes:
 
 
 def _position(length: int) -> tuple[int, int]:
-    """The start of the page, and the offset in it, of what follows `length` bytes of a table."""
+    """Return the page start and the offset in that page that follow `length` bytes of a table."""
     return length // _PAGE * (_PAGE + 2), length % _PAGE
 
 
 class _Tables:
-    """The inode and folder tables. A folder names its contents' inodes, so the deepest are written first."""
+    """The inode and directory tables.
+
+    A directory refers to the inodes of its contents, so the deepest directories are written first.
+    """
 
     def __init__(self, nodes: Sequence[Node], contents: Mapping[Identity, Content]) -> None:
         self.inodes = bytearray()
@@ -153,7 +156,7 @@ class _Tables:
             if links == 1 and not words:
                 self._add_inode(identity, entry, _FILE.pack(start, fragment, offset, entry.size))
                 return
-            # Some programs take a file that occupies nothing for an empty one.
+            # Some programs treat a file that occupies no blocks as empty.
             holes = min(memoryview(words).cast("I").tolist().count(0) * BLOCK_SIZE, max(entry.size - 1, 0))
             body = _EXTENDED_FILE.pack(start, entry.size, holes, links, fragment, offset, _NO_XATTR)
             self._add_inode(identity, entry, body + words, _EXTENDED)

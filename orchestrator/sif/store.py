@@ -1,8 +1,8 @@
-"""The file `packed` in a layer: compressed blocks, then an index, then a trailer that finds the index.
+"""Reads and writes a layer's `packed` file: compressed blocks, an index, and a trailer that locates it.
 
-It is one file so that one rename publishes it, and so that an index never meets another packing's blocks.
-The blocks are exactly as squashfs stores them, so an image is made by copying. The index is columns of
-fixed-size records, because an image's every layer is loaded for every build.
+It is a single file so that one rename publishes it, and so that an index is never paired with the blocks of
+another packing. The blocks are stored exactly as in squashfs, so an image is assembled by copying. The index
+consists of columns of fixed-size records, because every build loads every layer of its image.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ import deflate
 from orchestrator.sif.listing import CorruptLayer, Entry, Listing
 
 NAME = "packed"
-_FORMAT = b"orch layer 1"  # also stands for the block size
+_FORMAT = b"orch layer 1"  # also implies the block size
 
 _TRAILER = struct.Struct("<7QI12s")  # the sizes of the index's sections, its CRC-32, the format
 _ENTRY = struct.Struct("<HqqI?")  # an Entry's fields from `mode` on
@@ -29,7 +29,7 @@ _CHUNK = 1 << 20
 
 
 class Run(NamedTuple):
-    """Blocks that are copied together: all those of one large file, or one fragment block."""
+    """Blocks that are copied together: all blocks of one large file, or one fragment block."""
 
     offset: int
     length: int
@@ -39,7 +39,7 @@ class Run(NamedTuple):
 
 class Index(NamedTuple):
     listing: Listing
-    # For each inode with content: its run and, for a small file, where in that fragment block it starts.
+    # For each inode with content: its run and, for a small file, its offset in that fragment block.
     places: dict[int, tuple[int, int]]
     runs: list[Run]
 
@@ -54,7 +54,7 @@ def has_current_format(path: Path) -> bool:
 
 
 def encode(index: Index) -> bytes:
-    """What follows the blocks."""
+    """Encode the index and the trailer, which follow the blocks."""
     deleted, entries = index.listing
     sections = (
         b"\0".join(deleted),
@@ -71,7 +71,7 @@ def encode(index: Index) -> bytes:
 
 
 class Store:
-    """A layer's packed file, open for reading. Whatever is wrong with it raises CorruptLayer."""
+    """A layer's packed file, open for reading. Any damage raises CorruptLayer."""
 
     def __init__(self, layer: Path, stream: BinaryIO) -> None:
         self._layer = layer
@@ -81,7 +81,7 @@ class Store:
         end = os.fstat(self._descriptor).st_size - _TRAILER.size
         *sizes, crc, version = _TRAILER.unpack(self._read(end, _TRAILER.size))
         if version != _FORMAT:
-            raise CorruptLayer(self._layer, "its index is cut short, or of another version")
+            raise CorruptLayer(self._layer, "its index is truncated or has another format version")
         start = end - sum(sizes)
         body = self._read(start, sum(sizes))
         if deflate.crc32(repr(sizes).encode() + body) != crc:
@@ -105,7 +105,7 @@ class Store:
         )
 
     def chunks(self, run: Run) -> Iterator[bytes]:
-        """The run's bytes. They are proven only once the last has been taken."""
+        """Yield the run's bytes. Their checksum is verified only after the last chunk has been consumed."""
         crc, end = 0, run.offset + run.length
         for offset in range(run.offset, end, _CHUNK):
             chunk = self._read(offset, min(_CHUNK, end - offset))
@@ -120,7 +120,7 @@ class Store:
         except OSError as error:
             raise CorruptLayer(self._layer, error.strerror or "it cannot be read") from error
         if len(data) != length:
-            raise CorruptLayer(self._layer, "its packed file is cut short")
+            raise CorruptLayer(self._layer, "its packed file is truncated")
         return data
 
 

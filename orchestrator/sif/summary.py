@@ -1,4 +1,4 @@
-"""What is said about an image: the answers to `apptainer inspect`, and where its space goes."""
+"""Summarizes an image: the metadata for `apptainer inspect`, and its largest directories."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _SCRIPTS = {
 }
 _ENVIRONMENT = re.compile(r"env/(10-docker[^/]*|9[^/]*-environment)\.sh")
 _METADATA = b".singularity.d/"
-# A Python package, or else the first three folders of a path.
+# This matches a Python package, or else the first three directories of a path.
 _OWNER = re.compile(rb"(.*?/(?:site|dist)-packages/[^/]+)|(?:[^/]*/?){0,2}[^/]*", re.S)
 _LARGEST = 12
 
@@ -28,10 +28,10 @@ _LARGEST = 12
 def data_objects(
     nodes: Sequence[Node], layers: Sequence[Path], definition: str, labels: Mapping[str, str]
 ) -> list[tuple[str, str, bytes]]:
-    """The SIF's objects beside its file system, as `container.preamble` takes them.
+    """Return the SIF's objects other than its file system, in the form that `container.preamble` takes.
 
-    Without inspect-metadata.json, `apptainer inspect` starts a container to read /.singularity.d. With it, it
-    reads nothing else (cmd/internal/cli/inspect.go), so the scripts are repeated there.
+    Without inspect-metadata.json, `apptainer inspect` starts a container to read /.singularity.d. With it,
+    inspect reads nothing else (cmd/internal/cli/inspect.go), so the scripts are repeated there.
     """
     environment: dict[str, str] = {}
     attributes = {"deffile": definition.rstrip("\n"), "labels": dict(labels), "environment": environment}
@@ -53,7 +53,10 @@ def data_objects(
 
 
 def space(nodes: Sequence[Node]) -> tuple[tuple[str, int], ...]:
-    """The largest folders and their uncompressed bytes. No file counts twice, so /opt leaves out /opt/x."""
+    """Return the largest directories and their uncompressed sizes.
+
+    No file is counted twice, so /opt excludes /opt/x.
+    """
     totals: collections.Counter[bytes] = collections.Counter()
     counted = set()
     for folder in nodes:

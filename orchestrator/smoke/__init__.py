@@ -1,11 +1,11 @@
-"""Smoke tests: runs an image and records what it really did.
+"""Runs the smoke tests in an image and records the results.
 
-The folder SUITES also works with no orch. Copy it anywhere, and start its `run.py` with the image's Python:
+The directory SUITES also works without orch. Copy it anywhere, and run its `run.py` with the image's Python:
 
     apptainer exec --nv image.sif python suites/run.py [SUITE...] [--gpu required|off] [--vendor amd|nvidia]
 
-With no SUITE it tests every framework that it finds, and by default it needs a GPU. It prints a line for each
-check, and exits with 0 only when none failed. `--help` lists the rest.
+Without SUITE it tests every framework that it finds, and by default it needs a GPU. It prints a line for each
+check, and exits with 0 only if none failed. `--help` lists the rest.
 """
 
 from orchestrator.smoke.plan import SUITES, GpuMode, check_mnist, suite_names, suite_options

@@ -1,4 +1,4 @@
-"""Decides what one run of the smoke tests does, and on which device."""
+"""Decides which smoke tests run, with which options, and on which device."""
 
 from __future__ import annotations
 
@@ -19,19 +19,19 @@ from orchestrator.smoke.session import MARK, Step
 GpuMode = Literal["auto", "required", "off"]
 
 SUITES = Path(__file__).parent / "suites"
-# Where the container sees the suites and the user's MNIST files.
+# The paths of the suites and the user's MNIST files inside the container.
 SUITES_INSIDE = "/.smoke/suites"
 MNIST_INSIDE = "/.smoke/mnist"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hardware:
-    """What the host lends to the run."""
+    """The host's GPUs and directories that are passed through to the run."""
 
     gpus: gpus.Gpus | None = None
     binds: tuple[Bind, ...] = ()
     why_no_gpu: str = ""
-    unmet: str = ""  # the fix, when the run had to use a GPU and cannot; no fault of the image
+    unmet: str = ""  # the fix, if a GPU is required and the host cannot provide one
 
 
 def frameworks_of(profile: Profile) -> list[str]:
@@ -47,13 +47,13 @@ def hardware_for(profile: Profile, mode: GpuMode, host: Host) -> Hardware:
     if mode == "off":
         return without("--gpu off was given")
     if not profile.vendor:
-        return without("the image is not meant for a GPU", "leave out --gpu required")
+        return without("the image is not meant for a GPU", "omit --gpu required")
     found = gpus.find(profile.vendor, host)
     if not found:
         why = f"this host has no {gpus.VENDOR_NAMES[profile.vendor]} GPU"
         return without(why, "run the test on a node that has one")
     if not frameworks_of(profile) and not profile.tests:
-        return without("the image has nothing that computes on a GPU", "give it `tests` of its own")
+        return without("the image has nothing that computes on a GPU", "add `tests` to the image")
     if profile.host_rocm and not binds:
         fix = f"module load rocm/{profile.host_rocm}, or test on the CPU with --gpu off"
         return Hardware(why_no_gpu=rocm_missing(profile.host_rocm), unmet=fix)
@@ -61,10 +61,10 @@ def hardware_for(profile: Profile, mode: GpuMode, host: Host) -> Hardware:
 
 
 def check_mnist(folder: Path) -> None:
-    """Refuses a folder that lacks a file, before the image can be blamed for it."""
+    """Reject a directory that lacks an MNIST file, so that the image is not blamed for the failure."""
     for stem in ("train-images", "train-labels", "t10k-images", "t10k-labels"):
         if not any(folder.glob(f"{stem}?idx?-ubyte*")):
-            fix = "give the folder with MNIST's four idx files, gzipped or not"
+            fix = "name a directory that contains MNIST's four idx files, gzipped or not"
             raise InputError(f"{folder} has no {stem}-idx*-ubyte file", fix=fix)
 
 

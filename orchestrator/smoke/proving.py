@@ -1,4 +1,4 @@
-"""One run of the smoke tests on one image, from its digest to its Proof."""
+"""Runs the smoke tests on one image, from verifying its digest to storing the results."""
 
 from __future__ import annotations
 
@@ -36,9 +36,10 @@ def prove(
     limit: float = 600,
     foreign: bool = False,
 ) -> Proof:
-    """With `root`, the run is logged there and its Proof is stored. `limit` is in seconds, for each check.
+    """Run the smoke tests on an image and return the results.
 
-    A `foreign` image's profile was read from the image itself, so no versions were asked of it.
+    With `root`, the log and the results are stored in that project. `limit` is the timeout of each check, in
+    seconds. The profile of a `foreign` image was read from the image itself, so its versions are not checked.
     """
     profile = artifact.profile
     if site and site.gpus and profile.vendor:
@@ -72,13 +73,13 @@ def prove(
         records.update(root, artifact, lambda stored: records.with_proof(stored, proof))
     if not hardware.unmet:
         return proof
-    # What the host lacks fails this run, but says nothing against the image, so it is not stored.
+    # A missing GPU fails this run, but it is not the image's failure, so this check is not stored.
     detail = with_fix(f"the GPU checks are required, but {hardware.why_no_gpu}", hardware.unmet)
     return replace(proof, checks=(*checks, Check(name="gpu", status="failed", detail=detail)))
 
 
 def with_fix(message: str, fix: str) -> str:
-    """A failed check's detail."""
+    """Format the detail of a failed check."""
     return f"{message}\nfix: {fix}" if fix else message
 
 
@@ -119,7 +120,7 @@ def _explained(result: Result, results: Sequence[Result]) -> Check:
     check = result.check
     if check.status != "failed":
         return check
-    # A framework says why it has no GPU while it is imported. Without a GPU, that complaint is mere noise.
+    # A framework explains a missing GPU during import. That output is relevant only to the GPU checks.
     suite, on_gpu, _ = check.name.partition("/gpu/")
     before = [
         line for each in results if on_gpu and each.check.name == f"{suite}/import" for line in each.output

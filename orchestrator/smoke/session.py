@@ -1,6 +1,6 @@
-"""Runs steps one after another in a single container, since starting one can cost a full unpack.
+"""Runs steps in sequence in one container, because starting a container can require a full unpack.
 
-A step that hangs, or takes the container down, fails alone: the rest go on in a new container.
+If a step hangs or kills the container, only that step fails. The rest continue in a new container.
 """
 
 from __future__ import annotations
@@ -20,17 +20,17 @@ from orchestrator.model import Check
 from orchestrator.process import TAIL_LINES
 from orchestrator.task import Task
 
-# The variable that holds the word by which reports are told from whatever else a step prints.
+# This variable holds the marker that distinguishes reports from a step's other output.
 MARK = "ORCH_SMOKE_MARK"
 START = "start"
-_START_SECONDS = 1800  # unpacking many gigabytes from a busy file system
-_SUITE_GRACE = 30  # a suite limits its own checks, and says more about them
+_START_SECONDS = 1800  # allows for unpacking many gigabytes from a busy file system
+_SUITE_GRACE = 30  # lets a suite's own timeout, which gives more detail, expire first
 _DRIVER = f'for step do /bin/sh -ec "$step" >&2; echo "${MARK} exit $?" >&2; done'
 
 
 @dataclass(frozen=True)
 class Step:
-    """Shell text. A `suite` reports its own checks; the output of a `query` stays out of the log."""
+    """A shell script to run. A `suite` reports its own checks, and the output of a `query` is not logged."""
 
     name: str
     script: str
@@ -47,7 +47,10 @@ class Result:
 def run_steps(
     runner: Runner, launch: Launch, steps: Sequence[Step], task: Task, limit: float
 ) -> list[Result]:
-    """The first result is always START's. `launch` gives everything but the command."""
+    """Run the steps and return their results, starting with the result of START.
+
+    `launch` provides everything except the command.
+    """
     results: list[Result] = []
     left = list(steps)
     while not results or left:
@@ -83,7 +86,7 @@ def _container(runner: Runner, launch: Launch, steps: list[Step], task: Task, li
 
 
 class _Watchdog(threading.Event):
-    """Set when the task is cancelled, or when it has not been wound up in time."""
+    """An event that is set when the task is cancelled or the timeout expires."""
 
     def __init__(self, cancel: threading.Event) -> None:
         super().__init__()
@@ -101,7 +104,7 @@ class _Reader:
     """Turns one container's output into results."""
 
     def __init__(self, steps: Sequence[Step], task: Task, limit: float) -> None:
-        self.steps = collections.deque(steps)  # the first is running
+        self.steps = collections.deque(steps)  # the first one is running
         self.results: list[Result] = []
         self.mark = f"orch-{os.urandom(8).hex()}"
         self.overdue = _Watchdog(task.cancel)
@@ -156,7 +159,9 @@ class _Reader:
             check = Check(**fields)
         except (ValueError, TypeError):
             check = Check(
-                name=self.steps[0].name, status="failed", detail=f"a garbled report: {report[:200]}"
+                name=self.steps[0].name,
+                status="failed",
+                detail=f"the suite sent an invalid report: {report[:200]}",
             )
         self._reported.add(check.status)
         self._add(replace(check, detail=self._task.redact(check.detail)), version=version)
@@ -170,7 +175,7 @@ class _Reader:
 
     def _wind(self) -> None:
         if not self.steps:
-            self.overdue.wind(_START_SECONDS)  # removing what was unpacked
+            self.overdue.wind(_START_SECONDS)  # allows for removing the unpacked image
         else:
             self.overdue.wind(self._limit + (_SUITE_GRACE if self.steps[0].kind == "suite" else 0))
 

@@ -1,4 +1,4 @@
-"""Compares the versions that were asked for with those that the image has."""
+"""Compares the requested versions with the versions in the image."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from orchestrator.model import Check
 from orchestrator.recipe import PREFIX, ROCM_ROOT
 from orchestrator.smoke.session import Result, Step
 
-# Prints NAME-VERSION for everything that may be a component. The image need not have a Python.
+# This step prints NAME-VERSION for everything that may be a component. It does not need Python.
 INVENTORY = Step(
     "inventory",
     f"""set +e
@@ -29,8 +29,8 @@ exit 0""",
     "query",
 )
 
-# The inventory's names for each component, and how many parts of the version they share with its release:
-# CUDA 11.2.2 has a runtime numbered 11.2.152.
+# For each component: its names in the inventory, and how many version parts they share with the release. For
+# example, the runtime of CUDA 11.2.2 has version 11.2.152.
 _PACKAGES = {
     "python": ("python", 3),
     "cuda": (r"libcudart|cuda-cudart(-\d+-\d+)?|nvidia_cuda_runtime(_cu\d+)?", 2),
@@ -49,7 +49,7 @@ def version_checks(profile: Profile, results: Sequence[Result], *, rocm_bound: b
         if component == "rocm" and profile.host_rocm and not rocm_bound:
             yield Check(name=name, status="skipped", detail=f"this host has no ROCm {asked} to bind")
         elif source is None or source.check.status != "passed":
-            yield Check(name=name, status="skipped", detail="it could not be read")
+            yield Check(name=name, status="skipped", detail="the version could not be read")
         elif component in frameworks:
             yield _compare(name, asked, [source.version] if source.version else [], 3)
         elif component == "rocm" and profile.host_rocm:
@@ -59,10 +59,11 @@ def version_checks(profile: Profile, results: Sequence[Result], *, rocm_bound: b
         else:
             packages, parts = _PACKAGES[component]
             if component == "rocm" and numbers(asked) < (4,):
-                parts = 2  # the third was then a build number: ROCm 2.0.0 calls itself 2.0.89
+                parts = 2  # the third part was a build number: ROCm 2.0.0 reports 2.0.89
             matches = (re.match(rf"(?:{packages})-(?P<version>\d+(\.\d+)+)", line) for line in source.output)
             found = [match["version"] for match in matches if match]
-            # A library's links have shorter names: CUDA 11.2's libcudart.so.11.0 says nothing of its release.
+            # A library's symlinks have shorter names: libcudart.so.11.0 in CUDA 11.2 does not show the
+            # release.
             found = [version for version in found if version.count(".") >= 2]
             if not found and (bundled := _inside_pytorch(component, by_name)):
                 found, parts = [bundled], bundled.count(".") + 1
@@ -70,7 +71,7 @@ def version_checks(profile: Profile, results: Sequence[Result], *, rocm_bound: b
 
 
 def _inside_pytorch(component: str, by_name: Mapping[str, Result]) -> str | None:
-    """PyTorch's own wheels can hold a whole CUDA or ROCm, and name it: 2.5.1+cu124, 2.5.1+rocm6.2."""
+    """Return the CUDA or ROCm version bundled in a PyTorch wheel, as in 2.5.1+cu124 or 2.5.1+rocm6.2."""
     version = by_name["pytorch/import"].version if "pytorch/import" in by_name else ""
     pattern = {"cuda": r"\S+\+cu(\d+)(\d)\b", "rocm": r"\S+\+rocm([\d.]+)"}.get(component)
     found = re.match(pattern, version) if pattern else None
@@ -83,4 +84,4 @@ def _compare(name: str, asked: str, found: Sequence[str], parts: int) -> Check:
         if (*numbers(version), 0, 0, 0)[: len(wanted)] == wanted:
             return Check(name=name, status="passed", detail=version)
     has = " and ".join(dict.fromkeys(found)) or "none"
-    return Check(name=name, status="failed", detail=f"{asked} was asked for, but the image has {has}")
+    return Check(name=name, status="failed", detail=f"{asked} was requested, but the image has {has}")

@@ -193,5 +193,5 @@ def test_mksquashfs_compresses_as_asked_and_leaves_nothing(compression, code, tm
 
 
 def test_an_unknown_compression_is_refused(tmp_path):
-    with pytest.raises(InputError, match="'zst' is not a compression"):
+    with pytest.raises(InputError, match="'zst' is not a supported compression"):
         with_mksquashfs([make(tmp_path / "layer")], tmp_path, "zst")

@@ -190,7 +190,7 @@ def test_requirements_and_environment_files_are_taken_as_they_are(load):
         ("from: {rocm: hots}", 1, "did you mean 'host'?"),
         ("compression: zsdt", 1, "did you mean 'zstd'?"),
         ("default: maybe", 1, "cannot be 'maybe'"),
-        ("timeout: soon", 1, "not a length of time"),
+        ("timeout: soon", 1, "not a duration"),
         ("apt: [-o=x]", 1, "not an apt package"),
         ("pip:\n  - six\n  - two words", 3, "not a Python requirement"),
         ("pip: [jax[cuda12]]", 1, "put quotes"),

@@ -29,7 +29,7 @@ def test_objects_are_where_the_descriptors_say(sif):
 @pytest.mark.parametrize("length", [50, 128, 5000, 32200, -1])
 def test_a_truncated_file_is_refused(length, sif):
     sif.write_bytes(sif.read_bytes()[:length])
-    with pytest.raises(InputError, match=r"image\.sif: this SIF is cut short"):
+    with pytest.raises(InputError, match=r"image\.sif: this SIF is truncated"):
         container.read(sif)
 
 

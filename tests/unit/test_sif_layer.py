@@ -213,7 +213,7 @@ def test_apply_follows_no_link(tmp_path):
 @pytest.mark.parametrize("path", ["../victim", "a/../../victim", "{}/victim", "."])
 def test_a_deletion_outside_the_tree_is_refused(path, tmp_path):
     (tmp_path / "victim").touch()
-    with pytest.raises(layer.CorruptLayer, match="no plain relative path"):
+    with pytest.raises(layer.CorruptLayer, match="not a plain relative path"):
         layer.apply(make(tmp_path / "layer", deleted=[path.format(tmp_path)]), tmp_path / "onto")
     assert (tmp_path / "victim").exists()
 

@@ -73,7 +73,7 @@ def test_a_new_site_starts_blank_or_from_another():
         ("runtime: aptainer", "cannot be 'aptainer'", "did you mean 'apptainer'?"),
         ("queues: {batch: {max_tme: 2h}}", "unknown key 'max_tme'", "did you mean 'max_time'?"),
         ("queue: bach", "no queue 'bach'", "did you mean 'batch'?"),
-        ("time: soon", "not a length of time", "90m"),
+        ("time: soon", "not a duration", "90m"),
         ("cores_per_node: -1", "cannot be '-1'", "a whole number"),
         ("default_gpus: 9", "a node has 8", "lower it"),
         ("rocm: [new]", "not a ROCm release", "6.4.2"),
