@@ -27,7 +27,8 @@ def _applies(process: Process, file: Mapping[str, Any]) -> bool:
     framework = process.framework
     hip = (name.rpartition(".")[2] for name in framework.links if name.startswith("libamdhip64.so."))
     return (
-        (nvrtc_version(process) or framework.built_for("cuda")) in span(file.get("cuda", ".."))
+        framework.version in span(file.get("versions", ".."))
+        and (nvrtc_version(process) or framework.built_for("cuda")) in span(file.get("cuda", ".."))
         and ("hip" not in file or next(hip, "0") in span(file["hip"]))
         and ("with" not in file or bool(framework.python.glob(file["with"])))
     )
