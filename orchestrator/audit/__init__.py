@@ -16,6 +16,7 @@ from orchestrator.sites import Site
 
 __all__ = ["audit", "detect", "opened", "unaudited"]
 
+_DEFINITION = "/.singularity.d/Singularity"
 _LEVELS = ("error", "warning", "info")
 
 
@@ -65,4 +66,8 @@ def audit(
             absent_rocm=None if rocm else release,
         )
         findings = dict.fromkeys(checks.check(audited, found, aim, host))
+        if not aim.is_stated and (definition := tree.text(_DEFINITION)):
+            from orchestrator.audit import origin  # spython is slow to import
+
+            findings |= dict.fromkeys(origin.describe(definition, _DEFINITION))
     return tuple(sorted(findings, key=lambda finding: _LEVELS.index(finding.level)))
