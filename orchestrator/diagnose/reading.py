@@ -34,7 +34,8 @@ def from_stream(stream: BinaryIO) -> Iterator[Block]:
         if start.startswith(magic):
             raise InputError("the log is compressed", fix=f"run: {program} LOG | orch explain -")
     chunks = itertools.chain([start], iter(functools.partial(stream.read, BLOCK_BYTES), b""))
-    encoding = encoding_of(start)
+    # A log that was truncated while open starts with zero bytes, which would look like UTF-32.
+    encoding = "utf-8" if start.startswith(bytes(4)) else encoding_of(start)
     if encoding == "utf-8":
         return _blocks(chunks)
     return _blocks(text.encode() for text in codecs.iterdecode(chunks, encoding, "replace"))

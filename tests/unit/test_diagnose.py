@@ -180,3 +180,7 @@ def test_the_manual_lists_every_kind_with_its_retry_flag():
     manual = (ROOT / "docs/troubleshooting.md").read_text("utf-8")
     listed = dict(re.findall(r"(?m)^\| `([\w-]+)` \| (\w+) \|", manual))
     assert listed == {kind: "depends" if len(both) > 1 else both.pop() for kind, both in flags.items()}
+
+
+def test_a_log_that_starts_with_zero_bytes_is_read_as_utf_8():
+    assert read(bytes(4096) + f"\n{FULL}\n".encode()).line == FULL
