@@ -11,7 +11,7 @@ from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 # Modules that no longer exist, as "old.module": "new.module".
 MODULES: dict[str, str] = {
@@ -33,6 +33,12 @@ NAMES: dict[str, str] = {
     # Commands, plans and reports
     # ---
     # Sites, delivery and the matrix
+    "matrix.image:MAX_RULES": "matrix.axes:MAX_RULES",
+    "matrix.image:axis_name": "matrix.axes:axis_name",
+    "matrix.image:axis_value": "matrix.axes:axis_value",
+    "matrix.packages:read_packages": "matrix.keys:read_packages",
+    "matrix.values:compression": "_moved:read_compression",
+    "matrix.variants:Value": "_moved:Value",
     "render.sbatch:FIND_MODULE": "_moved:JOB_FIND_MODULE",
     "render.sbatch_parts:BIND_FLAG": "_moved:JOB_BIND_FLAG",
     "render.sbatch_parts:CACHE": "_moved:JOB_CACHE",
@@ -76,6 +82,13 @@ JOB_CACHE_VARIABLES = (
 JOB_FAIL = """fail() { printf 'orch: %s\\n' "$1" >&2; exit 1; }"""
 JOB_MAKE_CACHE = 'install -d -m 700 "$cache"'
 JOB_LITERAL = "# shellcheck disable=SC2016 # what is quoted is literal"
+Value = TypeVar("Value")
+
+
+def read_compression(node: Any) -> Any:
+    from orchestrator.matrix.keys import read_key
+
+    return read_key("compression", node)
 
 
 def _template_lines(part: str, **values: object) -> list[str]:

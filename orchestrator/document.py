@@ -1,4 +1,4 @@
-"""YAML as a tree of text, lists and tables that remember their lines. No value is ever a number or a date."""
+"""Parses YAML into text, lists and mappings that keep their line numbers. Every scalar is read as text."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from orchestrator import textfile
 from orchestrator.errors import InputError, Where, did_you_mean
 
 MAX_DEPTH = 32
-MAX_VALUES = 500_000  # with every alias counted as the values it stands for
+MAX_VALUES = 500_000  # with aliases expanded
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 _TAGS = (None, "!", *(f"tag:yaml.org,2002:{kind}" for kind in ("str", "seq", "map")))
@@ -22,7 +22,7 @@ _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 @dataclass(frozen=True)
 class Node:
-    """A value and its place. For an entry of a table, that is the line of its key."""
+    """A value and its location. An entry of a mapping has the line of its key."""
 
     value: str | tuple[Node, ...] | dict[str, Node]
     where: Where
@@ -37,14 +37,14 @@ class Node:
 
     def text(self, what: str) -> str:
         if not isinstance(self.value, str):
-            fix = "give one value; put it in quotes if it holds ': ' or starts with '[' or '{'"
+            fix = "give one value; put it in quotes if it contains ': ' or starts with '[' or '{'"
             raise self.error(f"{what} must be text, not a {self._kind}", fix)
         return self.value
 
     def items(self, what: str) -> tuple[Node, ...]:
-        """A list; one value counts as a list of one."""
+        """Return a list's items. A single value counts as a list of one."""
         if isinstance(self.value, dict):
-            raise self.error(f"{what} must be a list, not a table", "write it as [one, two]")
+            raise self.error(f"{what} must be a list, not a mapping", "write it as [one, two]")
         return self.value if isinstance(self.value, tuple) else () if self.is_empty else (self,)
 
     def texts(self, what: str) -> tuple[str, ...]:
@@ -55,7 +55,7 @@ class Node:
             return {}
         if not isinstance(self.value, dict):
             fix = "write it as 'key: value' lines, with a space after each colon"
-            raise self.error(f"{what} must be a table, not a {self._kind}", fix)
+            raise self.error(f"{what} must be a mapping, not a {self._kind}", fix)
         for key, node in self.value.items():
             if known is not None and key not in known:
                 raise node.error(f"unknown key '{key}' in {what}", did_you_mean(key, known))
@@ -72,7 +72,7 @@ class Node:
 
     @property
     def _kind(self) -> str:
-        return {str: "single value", tuple: "list", dict: "table"}[type(self.value)]
+        return {str: "single value", tuple: "list", dict: "mapping"}[type(self.value)]
 
 
 def read(path: Path, named_at: Where | None = None) -> Node:
@@ -94,7 +94,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputErr
     marks = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark] or [
         0
     ]
-    # What was left open (a quote, a bracket, a key) is noticed only on a later line.
+    # The parser notices an unclosed quote, bracket or key only on a later line.
     left_open = re.search("flow|quoted|simple key", error.context or "")
     number = marks[-1] if left_open else marks[0]
     nearby = (number, *marks, max(marks[0] - 1, 0))
@@ -104,9 +104,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputErr
     elif pasted := [at for at in nearby if re.search(r"(^ *|[:-])\xa0", lines[at])]:
         number, fix = pasted[0], "replace the no-break spaces, which come from pasting, with plain ones"
     elif re.search(r"[\[{].*(\w\[|\$\{\{)", lines[number]):
-        fix = "inside [...] or {...}, put quotes around an item that holds brackets or ${{ }}"
+        fix = "inside [...] or {...}, put quotes around an item that contains brackets or ${{ }}"
     elif "mapping values" in str(error.problem):
-        fix = "check the indentation, and put quotes around a value that holds ': '"
+        fix = "check the indentation, and put quotes around a value that contains ': '"
     return InputError(f"this is not valid YAML: {error.problem}", fix=fix, where=Where(name, number + 1))
 
 
@@ -132,7 +132,9 @@ class _Reader:
     def _node(self, event: yaml.NodeEvent, depth: int) -> Node:
         where = Where(self._name, event.start_mark.line + 1 if event.start_mark else 0)
         if depth > MAX_DEPTH:
-            raise InputError(f"nested more than {MAX_DEPTH} deep", fix="check the brackets", where=where)
+            raise InputError(
+                f"values are nested more than {MAX_DEPTH} deep", fix="check the brackets", where=where
+            )
         before = self._values
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
@@ -163,8 +165,8 @@ class _Reader:
     def _count(self, values: int, where: Where) -> None:
         self._values += values
         if self._values > MAX_VALUES:
-            message = f"the file holds more than {MAX_VALUES:,} values, counting what its aliases stand for"
-            raise InputError(message, fix="use 'extends' in place of nested aliases", where=where)
+            message = f"the file has more than {MAX_VALUES:,} values when its aliases are expanded"
+            raise InputError(message, fix="use 'extends' instead of nested aliases", where=where)
 
 
 def _table(children: list[Node]) -> dict[str, Node]:

@@ -1,4 +1,4 @@
-"""An image's bill of materials, as CycloneDX 1.5: what the build found in it, with the lock's hashes."""
+"""Writes an image's SBOM as CycloneDX 1.5: the packages that the build found, with the lock's hashes."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
+
+from packaging.utils import canonicalize_name
 
 from orchestrator.artifact import Artifact
 from orchestrator.lock import Lock
@@ -58,12 +60,12 @@ def _read(inventory: Path, name: str) -> str:
 
 
 def _debian(inventory: Path) -> Iterator[dict[str, Any]]:
-    maker = re.search(r'^ID="?(\w+)', _read(inventory, "os-release"), re.M)
+    distribution = re.search(r'^ID="?(\w+)', _read(inventory, "os-release"), re.M)
     for paragraph in _read(inventory, "dpkg").split("\n\n"):
         fields = dict(re.findall(r"^(\w+): (.*)", paragraph, re.M))
         if fields.get("Status", "").endswith(" installed"):
             kind, qualifier = (
-                f"deb/{maker[1] if maker else 'debian'}",
+                f"deb/{distribution[1] if distribution else 'debian'}",
                 f"?arch={fields.get('Architecture', 'all')}",
             )
             yield _component(kind, fields["Package"], fields["Version"], qualifier=qualifier)
@@ -81,10 +83,10 @@ def _conda(stage: StageLock) -> Iterator[dict[str, Any]]:
 
 def _python(inventory: Path, stage: StageLock) -> Iterator[dict[str, Any]]:
     hashes = {(package.name, package.version): package.sha256 for package in stage.python or ()}
-    for spelled, version in re.findall(
+    for directory_name, version in re.findall(
         r"([^/\n]+?)-([^/\n-]+)\.dist-info$", _read(inventory, "python"), re.M
     ):
-        name = re.sub(r"[-_.]+", "-", spelled).lower()
+        name = canonicalize_name(directory_name)
         yield _component("pypi", name, version, hashes=hashes.get((name, version)))
 
 

@@ -1,4 +1,4 @@
-"""uv on the host, aimed at an image's Python and glibc, and the wheel cache that it shares with builds."""
+"""Runs uv on the host for an image's Python and glibc, and checks the wheel cache that builds share."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import base64
 import csv
 import hashlib
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from orchestrator.host import Host
 from orchestrator.process import Completed
 from orchestrator.task import Task
 
-_MANYLINUX = (17, 28, *range(31, 41))  # the glibc releases that uv can aim at
+_MANYLINUX = (17, 28, *range(31, 41))  # the glibc releases that uv can target
 
 
 def uv_program() -> Path:
@@ -35,7 +34,7 @@ class Uv:
     task: Task
 
     def run(self, arguments: Sequence[str], folder: Path) -> Completed:
-        """Runs `uv pip` in a scratch folder."""
+        """Run `uv pip` in the scratch directory `folder`."""
         minor = max((known for known in _MANYLINUX if known <= int(self.glibc.split(".")[1])), default=17)
         target = [
             f"--python-version={self.python}",
@@ -49,19 +48,17 @@ class Uv:
 
 
 def discard_damaged(requirements: Iterable[str], host: Host) -> Iterator[str]:
-    """Removes the cached wheels of these packages that have changed since they were unpacked, and names them.
+    """Remove these packages' cached wheels that changed after they were unpacked, and yield their names.
 
     uv checks a wheel's hash as it downloads it, and trusts its unpacked copy from then on.
     """
-    wanted = {_plain(line.split()[0].replace("==", "-")) for line in requirements}
+    from packaging.utils import canonicalize_name  # slow to import
+
+    wanted = {canonicalize_name(line.split()[0].replace("==", "-")) for line in requirements}
     for info in (host.downloads / "uv").glob("archive-v*/*/*.dist-info"):
-        if _plain(info.stem) in wanted and not _matches_record(info):
+        if canonicalize_name(info.stem) in wanted and not _matches_record(info):
             files.remove(info.parent)
             yield info.stem
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def _matches_record(info: Path) -> bool:

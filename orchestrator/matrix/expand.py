@@ -1,4 +1,4 @@
-"""From an image's axes to its cells and their ids."""
+"""Expands an image's axes into combinations of values (cells), and gives each an id."""
 
 from __future__ import annotations
 
@@ -13,19 +13,19 @@ from dataclasses import replace
 from orchestrator import facts
 from orchestrator.matrix.image import Cell, Image
 
-MAX_ID = 120  # a Docker tag holds 128 characters
+MAX_ID = 120  # a Docker tag has at most 128 characters
 
 
 def size(image: Image) -> int:
-    """At most this many cells, found without making them."""
+    """Return an upper bound on the number of cells, without expanding them."""
     return math.prod(map(len, image.axes.values())) + len(image.include)
 
 
 def cells(image: Image) -> list[Cell]:
-    """As in GitHub Actions: every combination, less `exclude`, and then `include`.
+    """Return every combination, minus `exclude`, plus `include`, as GitHub Actions does.
 
-    An entry of `include` extends each combination whose own values it leaves alone. If there is none, it is a
-    cell by itself.
+    An entry of `include` extends each combination whose values it does not change. If there is none, it
+    becomes a new cell.
     """
     excluded = defaultdict(set)
     for rule in image.exclude:
@@ -48,7 +48,7 @@ def cells(image: Image) -> list[Cell]:
 
 
 def pinned_cells(image: Image, pins: Mapping[str, str]) -> list[Cell]:
-    """The cells with these values. Where the file lists none, the values take the place of those it lists."""
+    """Return the cells with these values. If the file lists none, these values replace the listed ones."""
     listed = cells(image)
     if matching := [cell for cell in listed if fits(cell, pins)]:
         return matching
@@ -67,7 +67,7 @@ def _distinct(found: Iterable[Cell]) -> list[Cell]:
 
 
 def axes_in(identifier: str, image: Image) -> dict[str, str]:
-    """The values that an id spells out for this image's axes."""
+    """Return the axis values that appear in a variant's id."""
     found = {}
     for axis in image.axis_names:
         pattern = rf"-{axis}(\d[^-]*)" if axis in facts.axes() else rf"-{re.escape(axis)}_([^-]+)"
@@ -77,9 +77,9 @@ def axes_in(identifier: str, image: Image) -> dict[str, str]:
 
 
 def variant_id(image: str, cell: Cell) -> str:
-    """Depends on the cell alone: on no other cell, and not on the order in which its axes are written.
+    """Return an id that depends neither on other cells nor on the order in which the axes are written.
 
-    When the words would not tell two cells apart, a digest of the cell follows them.
+    A digest of the cell is appended if the readable part could be the same for two cells.
     """
     components = sorted(axis for axis in cell if axis in facts.axes())
     own = sorted(axis for axis in cell if axis not in facts.axes())

@@ -29,7 +29,7 @@ class Matrix:
 
 
 def load(path: Path) -> Matrix:
-    """Validates the whole file, whichever variants are wanted."""
+    """Load and validate the whole file, whichever variants are selected later."""
     if path.is_dir():
         path = path / "matrix.yaml"
     if not path.exists():
@@ -62,7 +62,7 @@ def load(path: Path) -> Matrix:
 
 
 def _top_keys(top: Node) -> Mapping[str, Node]:
-    """Keys that start with `x-` or `.` are the user's own, as a home for anchors."""
+    """Return the top-level keys, except those that start with `x-` or `.`, where users keep anchors."""
     keys = {key: node for key, node in top.table("the file").items() if not key.startswith(("x-", "."))}
     if (version := keys.get("version")) and version.text("'version'") not in (f"{VERSION}", f"{VERSION}.0"):
         fix = f"this orch reads 'version: {VERSION}'; a file from a newer orch needs an upgrade"

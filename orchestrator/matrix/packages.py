@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,8 +34,12 @@ _WITH_VALUE = (
     "--trusted-host",
 )
 _SWITCHES = ("--pre", "--no-index")
-_NO_EFFECT = ("--prefer-binary", "--require-hashes", "--use-feature")  # uv and the lock see to these
-# Anaconda's own channels have terms of use, and conda-forge has what they have.
+_NO_EFFECT = (
+    "--prefer-binary",
+    "--require-hashes",
+    "--use-feature",
+)  # uv and the lock make these unnecessary
+# Anaconda's own channels have terms of use, and conda-forge has the same packages.
 _LEFT_OUT_CHANNELS = ("defaults", "nodefaults", "anaconda", "conda-forge")
 
 
@@ -46,36 +51,26 @@ class Packages:
     credentials: dict[str, str] = field(default_factory=dict)
     conda: list[str] = field(default_factory=list)
     channels: list[str] = field(default_factory=list)
-    # What it takes to install from git, or from a folder or wheel of the project.
+    # These are needed to install from git, or from a directory or wheel in the project.
     apt: list[str] = field(default_factory=list)
     copy: list[Copy] = field(default_factory=list)
     run: list[str] = field(default_factory=list)
 
 
-def read_packages(lineage: Sequence[Mapping[str, Node]], folder: Path) -> Packages:
-    """Where an image and its parent name the same package, the image's own word holds."""
-    reader = _Reader(folder)
-    found = reader.found
-    for keys in lineage:
-        inherited_pip, inherited_conda = found.pip, found.conda
-        found.pip, found.conda = [], []
-        for key, node in keys.items():
-            reader.key(key, node)
-        found.pip = _overriding(inherited_pip, found.pip)
-        found.conda = _overriding(inherited_conda, found.conda)
-    return found
-
-
 def _overriding(inherited: list[str], own: list[str]) -> list[str]:
+    if not inherited:
+        return list(dict.fromkeys(own))
+    from packaging.utils import canonicalize_name  # slow to import
+
     def name(spec: str) -> str:
-        return re.sub(r"[-_.]+", "-", re.split(r"[\s<>=!~@;\[]", spec)[0].lower())
+        return canonicalize_name(re.split(r"[\s<>=!~@;\[]", spec)[0])
 
     replaced = set(map(name, own))
     return list(dict.fromkeys([spec for spec in inherited if name(spec) not in replaced] + own))
 
 
 def _specs(items: Sequence[Node], what: str) -> list[Node]:
-    """YAML cuts `[torch>=2.1,<3]` at the comma; the pieces are joined again."""
+    """Return a list's package specifiers. YAML splits `[torch>=2.1,<3]` at the comma, so join the pieces."""
     joined: list[Node] = []
     for item in items:
         text = item.text(f"each item of {what}").strip()
@@ -98,25 +93,37 @@ def _logical_lines(path: Path, named_at: Where) -> Iterator[Node]:
             pending = ""
 
 
-class _Reader:
+class PackageReader:
+    """Collects one image's packages in `found`. It has a method for each image key that lists packages."""
+
     def __init__(self, project: Path) -> None:
         self.found = Packages()
         self._project = project
         self._files = 0
 
-    def key(self, key: str, node: Node) -> None:
-        if key == "pip":
-            self._pip_items(node, self._project)
-        elif key == "conda":
-            self._conda_items(node.items("'conda'"))
-        elif key == "requirements":
-            for name in node.texts("'requirements'"):
-                self._requirements(self._project / name, node, self.found.pip)
-        elif key == "environment":
-            self._environment(self._project / node.text("'environment'"), node.where)
+    @contextmanager
+    def overriding(self) -> Iterator[None]:
+        """Make the packages that are read in this block replace earlier ones of the same name."""
+        found = self.found
+        inherited_pip, inherited_conda = found.pip, found.conda
+        found.pip, found.conda = [], []
+        yield
+        found.pip = _overriding(inherited_pip, found.pip)
+        found.conda = _overriding(inherited_conda, found.conda)
 
-    def _environment(self, path: Path, named_at: Where) -> None:
-        top = document.read(path, named_at)
+    def pip(self, node: Node) -> None:
+        self._pip_items(node, self._project)
+
+    def conda(self, node: Node) -> None:
+        self._conda_items(node.items("'conda'"))
+
+    def requirements(self, node: Node) -> None:
+        for name in node.texts("'requirements'"):
+            self._requirements(self._project / name, node, self.found.pip)
+
+    def environment(self, node: Node) -> None:
+        path = self._project / node.text("'environment'")
+        top = document.read(path, node.where)
         keys = top.table("an environment file")
         if "dependencies" not in keys:
             raise top.error("this environment file has no 'dependencies'", "list its packages under that key")
@@ -156,17 +163,17 @@ class _Reader:
         self._files += 1
         if self._files > MAX_FILES:
             message = f"the requirements files include each other more than {MAX_FILES} times"
-            raise named_by.error(message, "see whether one includes itself")
+            raise named_by.error(message, "check whether one includes itself")
         for line in _logical_lines(path, named_by.where):
             self._line(line, path.parent, into)
 
     def _line(self, node: Node, folder: Path, into: list[str]) -> None:
-        # Hashes are taken anew when the lock is made, for the files that this platform installs.
+        # The lock records its own hashes, for the files that this platform installs.
         text = re.sub(r"\s+--hash[= ]\S+", "", node.text(""))
         text = re.sub(r"(https?://)([^/\s]+)@([^/\s:@]+)", self._take_credentials, text)
         if not text.isprintable() and not text.replace("\t", "").isprintable():
             raise node.error(
-                "this requirement holds a line break or a control character", "write one on each line"
+                "this requirement contains a line break or a control character", "write one on each line"
             )
         option = re.fullmatch(r"(--[\w-]+|-\w)[\s=]*(.*)", text)
         if option:
@@ -212,7 +219,7 @@ class _Reader:
             try:
                 Requirement(text)
             except InvalidRequirement:
-                fix = "write one package an item, as NAME, NAME==1.2 or NAME>=1.2"
+                fix = "write one package per item, as NAME, NAME==1.2 or NAME>=1.2"
                 raise node.error(f"'{text}' is not a Python requirement", fix) from None
             add(text)
 

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from orchestrator import facts
 from orchestrator.errors import InputError, did_you_mean
 from orchestrator.matrix import expand
-from orchestrator.matrix.image import axis_name, axis_value
+from orchestrator.matrix.axes import axis_name, axis_value
 from orchestrator.matrix.load import Matrix
 from orchestrator.model import Variant
 from orchestrator.sites import Site
@@ -36,7 +36,7 @@ def select(
     everything: bool = False,
     site: Site | None = None,
 ) -> tuple[Variant, ...]:
-    """In the file's order. Never empty: a selector that matches nothing is an error."""
+    """Return the selected variants in the file's order. A selector that matches nothing is an error."""
     candidates = _pinned(matrix, pins) if pins else matrix.variants
     if patterns:
         candidates = candidates if pins else (*candidates, *_unlisted(matrix, patterns))
@@ -51,12 +51,12 @@ def select(
 
 
 def aimed_at(variant: Variant, site: Site) -> Variant:
-    """The site takes the place of those in the file. GPUs that the image names itself stay."""
+    """Return the variant with this site instead of the file's. GPUs that the image names itself stay."""
     return replace(variant, sites=(site.name,), gpus=variant.gpus if "gpus" in variant.where else site.gpus)
 
 
 def optional_images(matrix: Matrix, pins: Mapping[str, str]) -> tuple[str, ...]:
-    """The images that have the pinned axes, but are built only when named."""
+    """Return the images that have the pinned axes, but are built only when named."""
     images = (blueprint.image for blueprint in matrix.blueprints.values())
     return tuple(image.name for image in images if not image.default and pins.keys() <= image.axis_names)
 
@@ -80,7 +80,7 @@ def _pinned(matrix: Matrix, pins: Mapping[str, str]) -> tuple[Variant, ...]:
 
 
 def _unlisted(matrix: Matrix, patterns: Sequence[str]) -> list[Variant]:
-    """A variant that `--set` made with a value that the file does not list still answers to its id."""
+    """Find, by id, the variants that `--set` made with a value that the file does not list."""
     unknown = set(patterns) - {variant.id for variant in matrix.variants}
     return [
         blueprint.variant(cell)

@@ -1,4 +1,4 @@
-"""Reads and validates the value of each image key. What no recipe format can hold is refused here."""
+"""Reads and validates the value of each image key, and rejects what a Dockerfile or def cannot express."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Literal
 
 from orchestrator import facts
 from orchestrator.document import Node
@@ -37,7 +36,9 @@ def _words(node: Node, what: str, separator: str) -> Iterator[tuple[str, Node]]:
 
 def _one_line(text: str, node: Node, what: str) -> str:
     if "\n" in text:
-        raise node.error(f"{what} has a line break, which neither format can hold", "write it on one line")
+        raise node.error(
+            f"{what} has a line break, which a Dockerfile or def cannot express", "write it on one line"
+        )
     return _short(text, node, what)
 
 
@@ -75,7 +76,7 @@ def source(node: Node, folder: Path = Path()) -> list[tuple[str, str]]:
             continue
         text = entry.text(f"'{key}'")
         if not re.fullmatch(r"[^\s-]\S*", text):
-            raise entry.error(f"'{text}' is not a git {key}", "write it as git takes it, with no spaces")
+            raise entry.error(f"'{text}' is not a git {key}", "write it as you would for git, with no spaces")
         if re.match(r"https?://[^/]*@", text):
             raise entry.error("a password here would end up in the rendered files", "put it in ~/.netrc")
         found.append((key, text))
@@ -112,18 +113,20 @@ def copies(node: Node, folder: Path) -> list[Copy]:
 
 
 def copy(name: str, entry: Node, folder: Path) -> Copy:
-    """`entry` is the destination. Whether the source exists is asked only of the variants that get built."""
+    """Read one copy; `entry` is the destination. The source must exist only when the variant is built."""
     destination = entry.text(f"the destination of '{name}'")
     relative = posixpath.normpath(name)
     for path in (name, destination):
         if re.search(r"[\\\n\t]|(^|/)\s|\s(/|$)", path) or len(path) > 1000:
-            fix = "use '/' between folders, and no line break, tab, or space at either end of a name"
+            fix = "use '/' between directories, and no line break, tab, or space at either end of a name"
             raise entry.error(f"a Dockerfile cannot name the path '{path[:80]}'", fix)
     real, project = Path(os.path.realpath(folder / relative)), folder.resolve()
     if posixpath.isabs(relative) or relative.startswith("../") or not real.is_relative_to(project):
-        raise entry.error(f"'{name}' is outside the matrix file's folder", "move or copy it into that folder")
+        raise entry.error(
+            f"'{name}' is outside the matrix file's directory", "move or copy it into that directory"
+        )
     if real == project or real.relative_to(project).parts[0] in ("images", "containers"):
-        fix = "keep your files in a folder of their own, such as src, and copy that"
+        fix = "keep your files in a directory of their own, such as src, and copy that"
         raise entry.error(f"copying '{name}' would put orch's own output into the image", fix)
     if not destination.startswith("/"):
         raise entry.error(f"the destination '{destination}' is not absolute", "write it as /opt/NAME")
@@ -176,7 +179,3 @@ def labels(node: Node) -> list[tuple[str, str]]:
         # Apptainer strips a label's value, so it is stripped for every engine.
         found.append((name, _one_line(entry.text(f"label {name}").strip(), entry, f"label {name}")))
     return found
-
-
-def compression(node: Node) -> Literal["gzip", "zstd"]:
-    return "zstd" if node.choice("'compression'", ("gzip", "zstd")) == "zstd" else "gzip"

@@ -1,37 +1,33 @@
-"""From an image and one of its cells to a Variant."""
+"""Makes a Variant from an image and one combination of its axes."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
-from orchestrator import facts, units
+from orchestrator import facts
 from orchestrator.document import Node
 from orchestrator.errors import did_you_mean
-from orchestrator.matrix import values
 from orchestrator.matrix.expand import variant_id
 from orchestrator.matrix.image import Cell, Image
-from orchestrator.matrix.packages import read_packages
+from orchestrator.matrix.keys import IMAGE_KEYS, Context, Lineage, read_fields, read_packages
+from orchestrator.matrix.packages import Packages
 from orchestrator.model import Variant
 from orchestrator.sites import Site
 
-Value = TypeVar("Value")
-
-# With one more `$` in front, it is the text itself.
+# A second `$` in front escapes the placeholder.
 _PLACEHOLDER = re.compile(r"(\$?)(\$\{\{\s*(?:matrix\.)?([^{}\s]*)\s*\}\})")
-_STRUCTURE = ("matrix", "include", "exclude", "extends", "default")
+_STRUCTURE = [name for name, key in IMAGE_KEYS.items() if key.inherit == "structure"]
 
 
 class Blueprint:
-    """Makes the Variants of one image. Cells that agree in the axes its keys mention share the work."""
+    """Makes the Variants of one image. Its keys are read once for each set of values that they mention."""
 
     def __init__(self, image: Image, folder: Path, sites: Mapping[str, Site]) -> None:
         self.image = image
-        self._folder = folder
-        self._sites = sites
+        self._context = Context(folder, sites)
         self._lineage = [
             Node({key: node for key, node in keys.items() if key not in _STRUCTURE}, image.where[""])
             for keys in image.lineage
@@ -62,53 +58,41 @@ class Blueprint:
                     raise node.error(f"image '{self.image.name}' has no axis '{word}'", fix)
                 yield axis
 
-    def _read(self, lineage: Sequence[Mapping[str, Node]]) -> Variant:
-        """From parent to child, lists of steps and packages grow, tables merge, and the rest is replaced."""
-
-        def last(key: str, read: Callable[[Node], Value], default: Value) -> Value:
-            return next((read(keys[key]) for keys in reversed(lineage) if key in keys), default)
-
-        def joined(key: str, read: Callable[[Node], Sequence[Value]]) -> tuple[Value, ...]:
-            return tuple(value for keys in lineage if key in keys for value in read(keys[key]))
-
-        folder = self._folder
-        no_sites: tuple[Site, ...] = ()
-        sites = last("sites", lambda node: values.sites(node, self._sites), no_sites)
-        site_gpus = tuple(dict.fromkeys(gpu for site in sites for gpu in site.gpus))
-        packages = read_packages(lineage, folder)
-        return Variant(
+    def _read(self, lineage: Lineage) -> Variant:
+        fields = read_fields(lineage, self._context)
+        packages = read_packages(lineage, self._context.directory)
+        sites: tuple[Site, ...] = fields.pop("sites", ())
+        fields.setdefault("gpus", tuple(dict.fromkeys(gpu for site in sites for gpu in site.gpus)))
+        variant = Variant(
             id=self.image.name,
             image=self.image.name,
             axes={},
-            root=folder.absolute(),
+            root=self._context.directory.absolute(),
             default=self.image.default,
-            origins=dict(joined("from", values.origins)),
-            source=dict(joined("source", lambda node: values.source(node, folder))),
             sites=tuple(site.name for site in sites),
-            gpus=last("gpus", values.gpus, site_gpus),
-            base=last("base", lambda node: values.base(node, folder), None),
-            apt=tuple(dict.fromkeys((*joined("apt", values.apt), *packages.apt))),
-            conda=tuple(packages.conda),
-            channels=tuple(packages.channels),
-            pip=tuple(packages.pip),
-            constraints=tuple(packages.constraints),
-            pip_options=tuple(packages.options),
-            credentials=packages.credentials,
-            copy=(*packages.copy, *joined("copy", lambda node: values.copies(node, folder))),
-            run=(*packages.run, *joined("run", values.commands)),
-            env=joined("env", values.variables),
-            labels=dict(joined("labels", values.labels)),
-            tests=dict(joined("tests", values.tests)),
-            compression=last("compression", values.compression, "gzip"),
-            timeout=last(
-                "timeout", lambda node: units.parse_duration(node.text("'timeout'"), node.where), None
-            ),
             where=self.image.where,
+            **fields,
         )
+        return _with_packages(variant, packages)
+
+
+def _with_packages(variant: Variant, packages: Packages) -> Variant:
+    return replace(
+        variant,
+        apt=tuple(dict.fromkeys((*variant.apt, *packages.apt))),
+        conda=tuple(packages.conda),
+        channels=tuple(packages.channels),
+        pip=tuple(packages.pip),
+        constraints=tuple(packages.constraints),
+        pip_options=tuple(packages.options),
+        credentials=packages.credentials,
+        copy=(*packages.copy, *variant.copy),
+        run=(*packages.run, *variant.run),
+    )
 
 
 def _filled(node: Node, cell: Cell) -> Node:
-    """An axis that `include` gave only to other cells stands for nothing, as in GitHub Actions."""
+    """Replace each `${{ axis }}`. An axis that this combination lacks is empty, as in GitHub Actions."""
 
     def fill(text: str) -> str:
         return _PLACEHOLDER.sub(

@@ -1,4 +1,4 @@
-"""The kinds of value in a site's YAML. Each knows how it is read, and how a JSON Schema describes it."""
+"""The kinds of value that a site or an image can have. Each pairs a reader with its JSON Schema."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ _SCALAR = {"type": ["string", "number"]}
 
 @dataclass(frozen=True)
 class Kind:
-    read: Callable[[Node, str, Any], Any]  # from the node, its name in messages, and the value it overrides
+    # Takes the node, its name in messages, and a context. For a site, that is the value being overridden.
+    read: Callable[[Node, str, Any], Any]
     schema: Mapping[str, Any]
 
 
@@ -44,7 +45,7 @@ TIME = converted(lambda node, what: parse_duration(node.text(what), node.where))
 
 
 def many(kind: Kind) -> Kind:
-    """A list, which replaces the one that it overrides."""
+    """Return the kind for a list, which replaces the list that it overrides."""
 
     def read(node: Node, what: str, _: object) -> tuple[Any, ...]:
         return tuple(kind.read(item, f"an item of {what}", None) for item in node.items(what))
@@ -53,7 +54,7 @@ def many(kind: Kind) -> Kind:
 
 
 def table(key: Kind, kind: Kind) -> Kind:
-    """A table with keys of the user's choice. It overrides key by key, and an empty value removes one."""
+    """Return the kind for a mapping with free keys. It overrides key by key; an empty value removes a key."""
 
     def read(node: Node, what: str, old: Mapping[str, Any] | None) -> dict[str, Any]:
         merged = dict(old or {})
@@ -69,7 +70,7 @@ def table(key: Kind, kind: Kind) -> Kind:
 
 
 def record(blank: Any, keys: Mapping[str, tuple[Kind, str]]) -> Kind:
-    """The fields of the dataclass `blank`. An empty value gives a field the value that it has there."""
+    """Return the kind for the fields of the dataclass `blank`. An empty value resets a field to blank's."""
 
     def read(node: Node, what: str, old: Any) -> Any:
         old = old or blank
@@ -82,7 +83,12 @@ def record(blank: Any, keys: Mapping[str, tuple[Kind, str]]) -> Kind:
         return replace(old, **changes)
 
     properties = {name: {**_or_empty(kind), "description": about} for name, (kind, about) in keys.items()}
-    return Kind(read, {"type": "object", "properties": properties, "additionalProperties": False})
+    return Kind(read, object_schema(properties))
+
+
+def object_schema(properties: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the JSON Schema of a mapping that allows only these keys."""
+    return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
 def _or_empty(kind: Kind) -> dict[str, Any]:

@@ -81,7 +81,7 @@ def test_a_new_site_starts_blank_or_from_another():
         ('directives: ["--mem=0\\necho"]', "cannot be", "one sbatch option"),
         ("env: {A B: c}", "cannot be 'A B'", "a variable's name"),
         ("binds: [data]", "cannot be 'data'", "an absolute path"),
-        ("several_nodes: [a]", "must be a table", "key: value"),
+        ("several_nodes: [a]", "must be a mapping", "key: value"),
     ],
 )
 def test_a_mistake_gets_its_line_and_a_fix(entry, message, fix):
