@@ -1,16 +1,17 @@
-"""What an image is made from, as digests. It is current for as long as they stay the same."""
+"""Computes digests of an image's inputs. The image is up to date as long as they do not change."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import astuple
+from dataclasses import fields
 
-from orchestrator import fingerprint, scripts
+from orchestrator import fingerprint
 from orchestrator.errors import InputError
 from orchestrator.host import Host
 from orchestrator.model import Variant
 from orchestrator.recipe import Apt, Checkout, Conda, Copy, Env, Pip, Recipe, Run, Script, is_local
 from orchestrator.render import commands
+from orchestrator.render.definition import runtime_sections
 
 _ORDER, _SCRIPTS = "order of the steps", "orch's build scripts"
 _PARTS: Mapping[type, str] = {
@@ -26,18 +27,20 @@ _PARTS: Mapping[type, str] = {
 
 
 def require_files(variant: Variant, recipe: Recipe) -> None:
-    """The loader leaves this until a variant is built, since its files may be on the build host alone."""
+    """Raise if a base or copied file is missing. The loader cannot: only the build host may have them."""
     named = [("base", stage.base) for stage in recipe.stages if is_local(stage.base)]
     for key, name in (*named, *(("copy", step.source) for step in variant.copy)):
         if not (variant.root / name).exists():
             where = variant.where.get(key) or variant.where.get("")
             raise InputError(
-                f"'{name}' does not exist", fix="paths start at the matrix file's folder", where=where
+                f"'{name}' does not exist",
+                fix="paths are relative to the matrix file's directory",
+                where=where,
             )
 
 
 def inputs_of(variant: Variant, recipe: Recipe, host: Host) -> dict[str, str]:
-    """By part, so that `status` can say what has changed. `recipe` has its pins."""
+    """Return one digest for each part of a pinned recipe, so that `status` can say what has changed."""
     require_files(variant, recipe)
     parts: dict[str, list[object]] = {"base": [], **{name: [] for name in _PARTS.values()}}
     for stage in recipe.stages:
@@ -46,14 +49,15 @@ def inputs_of(variant: Variant, recipe: Recipe, host: Host) -> dict[str, str]:
             fingerprint.of_base(variant.root / stage.base, host) if local else (stage.base, stage.digest)
         )
         for step in stage.steps:
-            parts[_PARTS[type(step)]].append(astuple(step))
+            parts[_PARTS[type(step)]].append(
+                tuple(getattr(step, each.name) for each in fields(step) if each.compare)
+            )
             if isinstance(step, Copy) and not step.stage:
                 parts["copied files"].append(fingerprint.of_path(variant.root / step.source, host))
     parts["labels"] = [dict(recipe.labels)]
     parts["compression"] = [recipe.compression]
     lowered = (action for stage in recipe.stages for action in commands.actions(recipe, stage))
-    calls = (action.script for action in lowered if isinstance(action, commands.Command))
-    parts[_SCRIPTS] = [scripts.used_by(" ".join(calls))]
+    parts[_SCRIPTS] = [commands.scripts_used(lowered), runtime_sections(recipe, variant.root)]
     parts[_ORDER] = [[type(step).__name__ for step in stage.steps] for stage in recipe.stages]
     return {name: fingerprint.of(values)[:32] for name, values in parts.items()}
 

@@ -1,4 +1,4 @@
-"""A Recipe: stages of ordered steps. It knows no file format and no engine."""
+"""Defines a Recipe: stages of ordered steps, independent of any file format or engine."""
 
 from __future__ import annotations
 
@@ -10,21 +10,28 @@ from typing import Literal
 PREFIX = "/opt/env"
 # Where the site's ROCm is bound, or AMD's packages install theirs.
 ROCM_ROOT = "/opt/rocm"
-# Holds the scripts, installers and host settings while a build runs, and is gone from the image.
+# Holds the scripts, installers and host settings during a build. It is not in the image.
 WORKBENCH = "/.orch"
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"  # as in Docker
 DEFAULT_BASE = "debian:13-slim"
 
 
 @dataclass(frozen=True)
-class Run:
+class _Commented:
+    """Fields that are excluded from comparison, such as this one, are in no digest and no cache key."""
+
+    comment: str = field(default="", compare=False, kw_only=True)  # goes above the step in rendered files
+
+
+@dataclass(frozen=True)
+class Run(_Commented):
     """Shell text, run from / by a fresh `/bin/sh -ec`."""
 
     script: str
 
 
 @dataclass(frozen=True)
-class Script:
+class Script(_Commented):
     """One of the files in `orchestrator/scripts`, with its arguments."""
 
     name: str
@@ -32,7 +39,7 @@ class Script:
 
 
 @dataclass(frozen=True)
-class Env:
+class Env(_Commented):
     """A variable for later steps and for run time. The value is literal text.
 
     With `join`, the value goes before or after what the variable already holds, with a colon between.
@@ -44,8 +51,8 @@ class Env:
 
 
 @dataclass(frozen=True)
-class Copy:
-    """Copies a file to the path `destination`, or a folder's contents into that folder.
+class Copy(_Commented):
+    """Copies a file to the path `destination`, or a directory's contents into it.
 
     `source` is relative to the matrix file, or is an absolute path in the earlier stage `stage`.
     """
@@ -56,7 +63,7 @@ class Copy:
 
 
 @dataclass(frozen=True)
-class Apt:
+class Apt(_Commented):
     packages: tuple[str, ...]
 
 
@@ -69,6 +76,7 @@ class Conda:
     pins: tuple[str, ...] | None = None
     download: int = 0  # bytes, as far as the lock knows
     slow: tuple[str, ...] = ()  # the pins of large packages that are compressed with bzip2
+    versions: Mapping[str, str] = field(default_factory=dict, compare=False)  # the locked ones, by name
 
 
 @dataclass(frozen=True)
@@ -85,11 +93,13 @@ class Pip:
     options: tuple[str, ...] = ()  # each one `--flag=value` word, as in a requirements file
     pins: tuple[str, ...] | None = None
     download: int = 0  # bytes, as far as the lock knows
+    hashed: bool = False  # whether every pin has a hash
+    versions: Mapping[str, str] = field(default_factory=dict, compare=False)  # the locked ones, by name
 
 
 @dataclass(frozen=True)
 class Checkout:
-    """Fetches one git revision into a folder, with the stage's own git. `commit` comes from the lock."""
+    """Fetches one git revision into a directory, with the stage's own git. `commit` comes from the lock."""
 
     repository: str
     ref: str
@@ -107,7 +117,8 @@ class Stage:
     steps: tuple[Step, ...]
     glibc: str = "2.28"  # what the base is known to have at least; decides which packages can be installed
     digest: str | None = None  # of the base, from the lock
-    export: str | None = None  # a folder whose files are also saved beside the image
+    export: str | None = None  # a directory whose files are also saved beside the image
+    comment: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,15 +128,18 @@ class Recipe:
     stages: tuple[Stage, ...]
     labels: Mapping[str, str] = field(default_factory=dict)
     compression: Literal["gzip", "zstd"] = "gzip"
+    description: str = ""  # what the image holds
+    needs: tuple[str, ...] = ()  # sentences that say what it needs from the host
+    test: tuple[str, ...] = ()  # the shell commands of %test, which need no GPU
 
 
 def is_local(base: str) -> bool:
-    """Whether a base is a file or folder. The loader spells those `./relative` or `/absolute`."""
+    """Return whether a base is a file or directory. The loader writes those as `./relative` or `/absolute`."""
     return base.startswith(("/", "./", "../"))
 
 
 def uv_options(options: Iterable[str]) -> list[str]:
-    """The options of Pip steps as uv spells them. With several indexes, pip takes the best version of any."""
+    """Translate pip's options for uv. With several indexes, pip takes the best version from any of them."""
     spelled = {"--pre": "--prerelease=allow"}
     words = [spelled.get(word, word.replace("--trusted-host=", "--allow-insecure-host=")) for word in options]
     if any(word.startswith("--extra-index-url=") for word in words):

@@ -1,6 +1,6 @@
-"""Compiles what has no bytecode yet, since an image is read-only when it runs.
+"""Compiles the modules that have no bytecode yet, because an image is read-only when it runs.
 
-    bytecode.py [--adopt]
+    bytecode.py [--keep-bytecode]
 
 It runs with the image's own Python, which may be as old as 3.6. Packages' own tests are left out: they are a
 third of NumPy and SciPy, and no job imports them. A file that does not compile is left to fail when imported.
@@ -18,14 +18,14 @@ import warnings
 
 def sources() -> "list[str]":
     found = []
-    for folder, folders, names in os.walk(sysconfig.get_path("stdlib")):
-        folders[:] = [name for name in folders if name not in ("tests", "__pycache__")]
-        found += [os.path.join(folder, name) for name in names if name.endswith(".py")]
+    for directory, subdirectories, names in os.walk(sysconfig.get_path("stdlib")):
+        subdirectories[:] = [name for name in subdirectories if name not in ("tests", "__pycache__")]
+        found += [os.path.join(directory, name) for name in names if name.endswith(".py")]
     return sorted(found)
 
 
 def adopt(source: str) -> None:
-    """conda packages bring their bytecode, but micromamba's copies lose the times that make it valid."""
+    """Restore the source's modification time, which micromamba loses, so that conda's bytecode is valid."""
     with contextlib.suppress(OSError, struct.error):
         with open(importlib.util.cache_from_source(source), "rb") as stream:
             magic, flags, time, size = struct.unpack("<4sIII", stream.read(16))
@@ -36,11 +36,11 @@ def adopt(source: str) -> None:
 def main() -> None:
     warnings.simplefilter("ignore")
     paths, jobs = sources(), int(os.environ["ORCH_JOBS"])
-    # Plain forks: compileall's own workers need a /dev/shm, which not every builder has.
+    # compileall's own workers need /dev/shm, which not every builder has.
     for job in range(jobs):
         if not os.fork():
             for path in paths[job::jobs]:
-                if "--adopt" in sys.argv:
+                if "--keep-bytecode" in sys.argv:
                     adopt(path)
                 compileall.compile_file(path, quiet=2)
             os._exit(0)

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from orchestrator.artifact import Profile
 from orchestrator.components import assemble, extras, fit, rocm
+from orchestrator.components.describe import described
 from orchestrator.components.resolve import base_of, component, parts_of, resolve
 from orchestrator.components.stack import Part, Stack
 from orchestrator.facts.versions import cut
@@ -29,11 +30,12 @@ def recipe_of(stack: Stack, parts: Mapping[str, Part]) -> Recipe:
         **{f"{name}-from": origin for name, origin in stack.origins.items()},
         "gpus": ",".join(stack.gpus(stack.vendor)) if stack.vendor else "",
     }
-    return Recipe(
+    plain = Recipe(
         stages=(*(part.builder for part in parts.values() if part.builder), image),
         labels={**{f"org.orch.{key}": value for key, value in own.items() if value}, **variant.labels},
         compression=variant.compression,
     )
+    return described(plain, stack, parts)
 
 
 def spec_of(stack: Stack) -> Profile:

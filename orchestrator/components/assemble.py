@@ -6,6 +6,7 @@ What variants share comes first and what users change most comes last, so that c
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from orchestrator.components.stack import Part
@@ -27,8 +28,10 @@ def stage(name: str, base: str, parts: Sequence[Part], user: Variant | None = No
 def _stack_steps(parts: Sequence[Part], user: Variant | None, system: System | None) -> Iterator[Step]:
     specs = _once([*(part.conda for part in parts), user.conda if user else ()])
     if specs:
-        yield Env("PATH", f"{PREFIX}/bin", "prepend")
-        # Apptainer mounts the user's home, whose ~/.local would shadow the image's packages.
+        comment = (
+            f"Use the environment in {PREFIX}. Ignore ~/.local, because Apptainer mounts the user's home."
+        )
+        yield Env("PATH", f"{PREFIX}/bin", "prepend", comment=comment)
         yield Env("PYTHONNOUSERSITE", "1")
     yield from _once(part.system for part in parts)
     yield from _apt_steps(parts, system)
@@ -43,21 +46,30 @@ def _stack_steps(parts: Sequence[Part], user: Variant | None, system: System | N
 def _apt_steps(parts: Sequence[Part], system: System | None) -> Iterator[Step]:
     required = {package for part in parts for package in part.apt}
     packages = tuple(sorted(required.union(*(part.optional_apt for part in parts))))
+    reasons = " and ".join(_once([part.apt_reason] for part in parts if part.apt_reason))
+    comment = f"Install {reasons or 'system packages'}."
     if required or (packages and system and system.codename):
-        yield Apt(packages)
+        yield Apt(packages, comment=comment)
     elif packages and system is None:
-        yield Run(f"if command -v apt-get >/dev/null; then {WORKBENCH}/apt-install {' '.join(packages)}; fi")
+        yield Run(
+            f"if command -v apt-get >/dev/null; then {WORKBENCH}/apt-install {' '.join(packages)}; fi",
+            comment=comment,
+        )
 
 
 def _user_steps(user: Variant, parts: Sequence[Part]) -> Iterator[Step]:
-    yield from user.env
+    yield from (
+        replace(first, comment="Set the variables under `env` in the matrix.") for first in user.env[:1]
+    )
+    yield from user.env[1:]
     if user.apt:
-        yield Apt(user.apt)
+        yield Apt(user.apt, comment="Install the packages under `apt` in the matrix.")
     if user.pip:
         yield Pip("extra", user.pip, user.constraints, user.pip_options)
     yield from _once(part.last for part in parts)
     yield from user.copy
-    yield from map(Run, user.run)
+    for index, script in enumerate(user.run):
+        yield Run(script, comment="" if index else "Run the commands under `run` in the matrix.")
 
 
 def _once(groups: Iterable[Iterable[T]]) -> tuple[T, ...]:

@@ -17,8 +17,12 @@ from orchestrator.sites import Site, compat
 
 ROOT = "/usr/local/cuda"
 
-_HOME = (Env("CUDA_HOME", ROOT), Env("CUDA_PATH", ROOT))
-_LINKED = (Script("cuda-link"), *_HOME, Env("LD_LIBRARY_PATH", f"{ROOT}/lib64", "prepend"))
+_HOME = (Env("CUDA_HOME", ROOT, comment="Tell programs where the CUDA toolkit is."), Env("CUDA_PATH", ROOT))
+_LINK = Script(
+    "cuda-link", comment=f"Link the CUDA packages into {ROOT}, where frameworks look for a toolkit."
+)
+_QUIET = Script("cuda-quiet-entrypoint", comment="Stop the entry point from printing a banner.")
+_LINKED = (_LINK, *_HOME, Env("LD_LIBRARY_PATH", f"{ROOT}/lib64", "prepend"))
 _PATH = Env("PATH", f"{ROOT}/bin", "append")
 
 
@@ -34,11 +38,13 @@ def nvidia_image(stack: Stack) -> Part:
     """The whole toolkit, with its compiler, as a base."""
     return Part(
         base=stack.row("cuda").text("image") or None,
-        # Nothing is installed from NVIDIA's apt repository, and its rotated key would fail every update.
         system=(
-            Run("rm -f /etc/apt/sources.list.d/cuda*.list /etc/apt/sources.list.d/nvidia-ml.list"),
+            Run(
+                "rm -f /etc/apt/sources.list.d/cuda*.list /etc/apt/sources.list.d/nvidia-ml.list",
+                comment="Remove NVIDIA's apt repository. Its rotated key would fail every update.",
+            ),
             # The entry point of another base may do more than print the banner.
-            *(() if stack.variant.base else (Script("cuda-quiet-entrypoint"),)),
+            *(() if stack.variant.base else (_QUIET,)),
         ),
         finish=_HOME,
     )
@@ -56,7 +62,14 @@ def sdk(stack: Stack) -> Part:
     return Part(
         base=stack.row("cuda").text("debian"),
         conda=cudnn,
-        finish=(Script("cuda-debian-install", (cut(stack.versions["cuda"], 2),)), *_HOME),
+        finish=(
+            Script(
+                "cuda-debian-install",
+                (f"--version={cut(stack.versions['cuda'], 2)}",),
+                comment="Install Debian's CUDA toolkit, in NVIDIA's layout.",
+            ),
+            *_HOME,
+        ),
     )
 
 
@@ -87,6 +100,16 @@ def _imply(stack: Stack) -> Implied:
 
 
 def _install(stack: Stack) -> Part:
+    row = stack.row("cuda")
+    driver = f", version {row.text('lowest_driver')} or later" if row.listed else ""
+    needs = (
+        f"CUDA is in this image. The host must have the NVIDIA driver{driver}.",
+        "Run it with `apptainer exec --nv` or `docker run --gpus all`.",
+    )
+    return replace(_toolkit(stack), needs=needs)
+
+
+def _toolkit(stack: Stack) -> Part:
     origin, version = stack.origins["cuda"], stack.versions["cuda"]
     if origin == "nvidia":
         return nvidia_image(stack)

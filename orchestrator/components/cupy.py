@@ -13,7 +13,11 @@ from orchestrator.model import Finding
 def _install(stack: Stack) -> Part:
     # Plain `cupy` compiles from source, which is all there is for ROCm.
     name = f"cupy-cuda{cut(stack.versions['cuda'], 1)}x" if "cuda" in stack else "cupy"
-    return Part(pip=(f"{name}=={stack.versions['cupy']}",), bounds=stack.row("cupy").texts("bounds"))
+    return Part(
+        pip=(f"{name}=={stack.versions['cupy']}",),
+        bounds=stack.row("cupy").texts("bounds"),
+        test=stack.import_test("cupy", links_rocm=True),
+    )
 
 
 def _check(stack: Stack) -> Iterator[Finding]:

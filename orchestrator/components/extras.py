@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 
+from packaging.utils import canonicalize_name
+
 from orchestrator.components.stack import Part, Stack
 from orchestrator.facts.switches import switched_off
 from orchestrator.facts.tables import source
@@ -57,7 +59,7 @@ def _pins(requirements: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Names and version specifiers. A requirement with a marker or a URL is left to the resolver."""
     for requirement in requirements:
         if found := _PIN.fullmatch(requirement.strip()):
-            yield re.sub(r"[-_.]+", "-", found[1]).lower(), found[2].replace(" ", "")
+            yield canonicalize_name(found[1]), found[2].replace(" ", "")
 
 
 @lru_cache(maxsize=4096)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from orchestrator import facts
 from orchestrator.components import cuda, partners, rocm, rules
@@ -12,8 +13,17 @@ from orchestrator.facts.versions import cut, span
 from orchestrator.model import Finding
 from orchestrator.recipe import Env, Script
 
+_UNFUSE = Script(
+    "jax-unfuse-convolutions", comment="Turn off an XLA pass that makes scaled convolutions wrong on ROCm 6."
+)
+_CUDA_ROOT = Env("CUDA_ROOT", cuda.ROOT, comment="Tell JAX where the CUDA toolkit is.")
+
 
 def _install(stack: Stack) -> Part:
+    return replace(_packages(stack), test=stack.import_test("jax"))
+
+
+def _packages(stack: Stack) -> Part:
     version, row = stack.versions["jax"], stack.row("jax")
     # Each package is named, because jax's own extras name the wrong jaxlib or plugin in several releases.
     core = ("numpy", "scipy", f"jax=={version}", f"jaxlib=={version}")
@@ -26,7 +36,7 @@ def _install(stack: Stack) -> Part:
             pip=(*core, f"{prefix}-plugin{pin}", f"{prefix}-pjrt{pin}"),
             bounds=bounds,
             pip_options=(rocm.wheel_index(stack),) if row.flag("rocm_index") else (),
-            finish=(Script("jax-unfuse-convolutions"),) if major == "6" else (),
+            finish=(_UNFUSE,) if major == "6" else (),
         )
     if "cuda" in stack:
         major = cut(stack.versions["cuda"], 1)
@@ -35,7 +45,7 @@ def _install(stack: Stack) -> Part:
             # Not the toolkit's own compiler: before 12.6.85 it gives wrong results (jax-ml/jax pull 25091).
             packages.append("nvidia-cuda-nvcc-cu12>=12.6.85" if major == "12" else "nvidia-cuda-nvcc")
             packages += [f"nvidia-nvshmem-cu{major}"] if row.flag("nvshmem") else []
-        return Part(pip=(*core, *packages), bounds=bounds, finish=(Env("CUDA_ROOT", cuda.ROOT),))
+        return Part(pip=(*core, *packages), bounds=bounds, finish=(_CUDA_ROOT,))
     return Part(pip=core, bounds=bounds)
 
 

@@ -15,8 +15,14 @@ def _install(stack: Stack) -> Part:
     return Part(
         conda=(f"mpich={stack.versions['mpich']}",),
         pip=("mpi4py>=4.1",),
-        # Told the ABI, mpi4py leaves the search for libmpi to the loader.
-        finish=(Script("mpich-link"), Env("MPI4PY_MPIABI", "mpich")),
+        finish=(
+            Script(
+                "mpich-link",
+                comment="Move MPICH to the end of the library search, so that the host's can replace it.",
+            ),
+            Env("MPI4PY_MPIABI", "mpich", comment="Make mpi4py leave the search for libmpi to the loader."),
+        ),
+        needs=("To use the host's MPI, bind an MPICH-compatible one and add it to LD_LIBRARY_PATH.",),
     )
 
 

@@ -18,7 +18,7 @@ def _install(stack: Stack) -> Part:
     if major >= 12 and row.flag("separate_target"):
         packages += ["numba-cuda", f"cuda-bindings=={major}.*"]
         bounds += row.texts("target_bounds")
-    return Part(pip=tuple(packages), bounds=bounds)
+    return Part(pip=tuple(packages), bounds=bounds, test=stack.import_test("numba"))
 
 
 def _check(stack: Stack) -> Iterator[Finding]:

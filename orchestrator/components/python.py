@@ -51,7 +51,7 @@ def _exact(given: str) -> str:
 def _install(stack: Stack) -> Part:
     if "python" not in stack.variant.axes and _conda_spec(stack) is not None:
         return Part()
-    return Part(conda=(spec(stack),))
+    return Part(conda=(spec(stack),), test=("python --version",))
 
 
 def _check(stack: Stack) -> Iterator[Finding]:

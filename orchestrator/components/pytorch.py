@@ -38,6 +38,8 @@ def _install(stack: Stack) -> Part:
     build = _build(stack)
     return Part(
         optional_apt=_COMPILERS,
+        apt_reason="the compilers that torch.compile and Triton run",
+        test=stack.import_test("torch"),
         pip=("numpy", f"torch=={version}+{build}" if build else f"torch=={version}"),
         bounds=bounds,
         pip_options=(f"--extra-index-url={table('pytorch')['index']}/{build}",) if build else (),

@@ -16,23 +16,30 @@ from orchestrator.recipe import DEFAULT_BASE, PREFIX, ROCM_ROOT, Env, Run, Scrip
 from orchestrator.sites import Site
 
 _ENVIRONMENT = (
-    # XLA looks here for ld.lld and the bitcode, and its plugin has no run path to ROCm's libraries.
-    Env("ROCM_PATH", ROCM_ROOT),
+    # XLA's plugin has no run path to ROCm's libraries.
+    Env("ROCM_PATH", ROCM_ROOT, comment="Tell programs where ROCm's libraries, linker and bitcode are."),
     Env("LLVM_PATH", f"{ROCM_ROOT}/llvm"),
     Env("LD_LIBRARY_PATH", f"{ROCM_ROOT}/lib", "prepend"),
     Env("PATH", f"{ROCM_ROOT}/bin", "append"),
 )
 _HCC_ENVIRONMENT = (
-    Env("ROCM_PATH", ROCM_ROOT),
+    Env("ROCM_PATH", ROCM_ROOT, comment="Tell programs where ROCm and its hcc compiler are."),
     Env("HCC_HOME", f"{ROCM_ROOT}/hcc"),
     Env("HIP_PATH", f"{ROCM_ROOT}/hip"),
     Env("LD_LIBRARY_PATH", f"{ROCM_ROOT}/lib", "prepend"),
     Env("PATH", f"{ROCM_ROOT}/bin:{ROCM_ROOT}/hcc/bin:{ROCM_ROOT}/hip/bin", "append"),
 )
+_APT_REASON = "the system packages that ROCm needs"
+_DRIVER = "The host must have the amdgpu driver, and the container needs /dev/kfd and /dev/dri."
 # From this release on, glibc refuses to open a library that asks for an executable stack, unless a tunable
 # allows it. The tunable goes first in the list, so that the user's own entries stay and take precedence.
 _STRICT_GLIBC = "2.41"
-_EXECUTABLE_STACK = Env("GLIBC_TUNABLES", "glibc.rtld.execstack=2", "prepend")
+_EXECUTABLE_STACK = Env(
+    "GLIBC_TUNABLES",
+    "glibc.rtld.execstack=2",
+    "prepend",
+    comment=f"This ROCm needs an executable stack, which glibc {_STRICT_GLIBC} and later refuse by default.",
+)
 
 
 def is_bound(stack: Stack) -> bool:
@@ -51,7 +58,8 @@ def sdk(stack: Stack) -> Part:
     part = _from_amd(stack, row.texts("sdk"), keep=())
     if not row.flag("archive"):
         return part
-    return replace(part, finish=(Script("hcc-prepare", stack.gpus("amd")), *part.finish))
+    prepare = Script("hcc-prepare", stack.gpus("amd"), comment="Let hipcc compile on a machine with no GPU.")
+    return replace(part, finish=(prepare, *part.finish))
 
 
 def _repository(stack: Stack) -> str:
@@ -75,6 +83,8 @@ def _install(stack: Stack) -> Part:
     system = system_of(stack.variant.base or part.base or DEFAULT_BASE)
     return replace(
         part,
+        apt_reason=_APT_REASON,
+        needs=part.needs or (f"ROCm is in this image. {_DRIVER}",),
         optional_apt=(*part.optional_apt, *row.texts("more_packages"), *_cxx_headers(stack, system)),
         # It follows the user's variables, which would replace it, and the steps that variants share.
         last=(_EXECUTABLE_STACK,) if _needs_executable_stack(stack, system) else (),
@@ -97,15 +107,20 @@ def _needs_executable_stack(stack: Stack, system: System | None) -> bool:
 
 def _from_host(stack: Stack) -> Part:
     row = stack.row("rocm")
-    steps: list[Step] = [Run(f"mkdir -p {ROCM_ROOT}")]
+    steps: list[Step] = [Run(f"mkdir -p {ROCM_ROOT}", comment="Create the mount point for the host's ROCm.")]
     with_python = "python" in stack
     if with_python and (libraries := row.texts("host_libraries")):
         paths = " ".join(f"{PREFIX}/lib/{library}" for library in libraries)
-        steps.append(Run(f"ln -s {paths} /usr/local/lib/ && ldconfig"))
+        comment = f"The host's ROCm also links against these libraries, which are in {PREFIX}."
+        steps.append(Run(f"ln -s {paths} /usr/local/lib/ && ldconfig", comment=comment))
     return Part(
         apt=tuple(table("rocm")["system_packages"]),
         conda=row.texts("host_conda") if with_python else (),
         finish=(*steps, *_ENVIRONMENT),
+        needs=(
+            f"ROCm is not in this image. Bind the host's {stack.title('rocm')} at {ROCM_ROOT} to run it.",
+            _DRIVER,
+        ),
         notes=(
             f"ROCm is not in the image: the site's own {stack.title('rocm')} "
             f"is bound at {ROCM_ROOT} when it runs",
@@ -120,18 +135,27 @@ def _from_amd(stack: Stack, packages: Sequence[str], keep: Sequence[str]) -> Par
     suite = table("rocm")["suite"].get(codename, codename) or row.texts("systems")[0]
     part = Part(base=row.text("base"))
     if archive := row.text("archive"):
-        install = Script("rocm-archive-install", (f"{_repository(stack)}/{archive}", suite, *packages))
+        install = Script(
+            "rocm-archive-install",
+            (f"--url={_repository(stack)}/{archive}", f"--suite={suite}", *packages),
+            comment=f"Install {stack.title('rocm')} from AMD's archive.",
+        )
         return replace(part, system=(install,), finish=_HCC_ENVIRONMENT)
     arguments = (
-        _repository(stack),
-        _spelling(stack.versions["rocm"]),
-        suite,
-        ",".join(keep) or "all",
+        f"--repository={_repository(stack)}",
+        f"--version={_spelling(stack.versions['rocm'])}",
+        f"--suite={suite}",
+        *([f"--keep-gpus={','.join(keep)}"] if keep else []),
         *packages,
     )
     return replace(
         part,
-        system=(Script("rocm-install", arguments),),
+        system=(
+            Script(
+                "rocm-install", arguments, comment=f"Install {stack.title('rocm')} from AMD's apt repository."
+            ),
+        ),
+        apt_reason=_APT_REASON,
         apt=tuple(table("rocm")["system_packages"]),
         finish=_ENVIRONMENT,
         notes=(f"ROCm's kernels are kept for {', '.join(keep)} only",) if keep else (),

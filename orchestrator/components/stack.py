@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from orchestrator import facts
 from orchestrator.facts.tables import Row, row
 from orchestrator.model import Finding, Variant, Vendor
-from orchestrator.recipe import Stage, Step
+from orchestrator.recipe import ROCM_ROOT, Stage, Step
 from orchestrator.sites import Site
 
 
@@ -48,6 +48,13 @@ class Stack:
         gpus = dict.fromkeys((*self.variant.gpus, *(gpu for site in self.sites for gpu in site.gpus)))
         return tuple(gpu for gpu in gpus if vendor in (None, facts.gpu_vendor(gpu)))
 
+    def import_test(self, module: str, *, links_rocm: bool = False) -> tuple[str, ...]:
+        """Return a %test command that imports a module. The host's ROCm is not there during a build."""
+        command = f'python -c "import {module}; print({module}.__version__)"'
+        if links_rocm and self.origins.get("rocm") == "host":
+            return (f'if [ -d {ROCM_ROOT}/lib ]; then {command}; else echo "{module}: skipped, no ROCm"; fi',)
+        return (command,)
+
     @property
     def vendor(self) -> Vendor | None:
         return "amd" if "rocm" in self else "nvidia" if "cuda" in self else None
@@ -69,6 +76,9 @@ class Part:
     last: tuple[Step, ...] = ()  # after the user's packages too
     builder: Stage | None = None
     notes: tuple[str, ...] = ()  # for the build's summary
+    apt_reason: str = ""  # completes "Install ..." in the comment on the apt packages
+    needs: tuple[str, ...] = ()  # sentences that say what the image needs from the host
+    test: tuple[str, ...] = ()  # shell commands for %test, which must pass without a GPU
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,19 @@ from orchestrator.recipe import Env
 
 def _install(stack: Stack) -> Part:
     part = tensorflow_source.install(stack) if stack.origins["tensorflow"] == "source" else _wheel(stack)
-    # Where XLA finds ptxas and libdevice. Without them the import works, and the first optimizer step fails.
-    data = (Env("XLA_FLAGS", f"--xla_gpu_cuda_data_dir={cuda.ROOT}"),) if "cuda" in stack else ()
-    return replace(part, bounds=(*stack.row("tensorflow").texts("bounds"), *part.bounds), finish=data)
+    # Without ptxas and libdevice the import works, but the first optimizer step fails.
+    comment = "Tell XLA where ptxas and libdevice are."
+    data = (
+        (Env("XLA_FLAGS", f"--xla_gpu_cuda_data_dir={cuda.ROOT}", comment=comment),)
+        if "cuda" in stack
+        else ()
+    )
+    return replace(
+        part,
+        bounds=(*stack.row("tensorflow").texts("bounds"), *part.bounds),
+        finish=data,
+        test=stack.import_test("tensorflow", links_rocm=True),
+    )
 
 
 def _wheel(stack: Stack) -> Part:

@@ -17,6 +17,7 @@ from orchestrator.recipe import DEFAULT_BASE, PREFIX, ROCM_ROOT, Checkout, Copy,
 _TABLE = "tensorflow-source"
 _SOURCE = "/src/tensorflow"
 _WHEELS = "/opt/wheels"
+_CHECKSUMS = "Update the checksums of downloads that have changed since this branch was written."
 
 
 def install(stack: Stack) -> Part:
@@ -25,7 +26,12 @@ def install(stack: Stack) -> Part:
         pip=("numpy", *(name.format(series=series) for name in _branch(stack).texts("requires"))),
         # A package of the user's may ask for the published TensorFlow. The wheel comes last, and replaces it.
         bounds=(f"tensorflow=={series}.*",),
-        last=(Copy(_WHEELS, _WHEELS, stage="builder"), Script("wheel-install", (_WHEELS, *bounds))),
+        last=(
+            Copy(_WHEELS, _WHEELS, stage="builder"),
+            Script(
+                "wheel-install", (f"--wheels={_WHEELS}", *bounds), comment="Install the compiled TensorFlow."
+            ),
+        ),
         builder=_builder(_for_builder(stack)),
         notes=(
             "TensorFlow is compiled from source, which takes hours; its wheel is saved beside the image",
@@ -62,21 +68,47 @@ def _builder(stack: Stack) -> Stage:
     checksums = tuple(f"{old}={new}" for old, new in branch.values["checksums"].items())
     from_conda = bazel in table("bazel")["conda"]
     releases = stack.setting("BAZELISK_BASE_URL", table("bazel")["downloads"]).rstrip("/")
+    first, *answers = (Env(name, stack.setting(name, value)) for name, value in _answers(stack).items())
+    paths = (f"--source={_SOURCE}", f"--wheels={_WHEELS}")
     tools = Part(
+        apt_reason="the build tools",
         apt=(*table(_TABLE)["apt"], *branch.texts("apt")),
         conda=(python.spec(stack), *([f"bazel={bazel}"] if from_conda else [])),
         pip=("numpy", *branch.texts("build_pip")),
         bounds=stack.row("tensorflow").texts("bounds"),
         finish=(
-            *([] if from_conda else [Script("bazel-install", (releases, bazel))]),
+            *(
+                []
+                if from_conda
+                else [
+                    Script(
+                        "bazel-install",
+                        (f"--server={releases}", f"--version={bazel}"),
+                        comment="Install bazel.",
+                    )
+                ]
+            ),
             _checkout(stack),
-            *([Script("bazel-checksums", (_SOURCE, *checksums))] if checksums else []),
-            *(Env(name, stack.setting(name, value)) for name, value in _answers(stack).items()),
-            Script("tensorflow-build", (_SOURCE, _WHEELS, branch.text("target"), *_flags(stack))),
+            *(
+                [Script("bazel-checksums", (f"--source={_SOURCE}", *checksums), comment=_CHECKSUMS)]
+                if checksums
+                else []
+            ),
+            replace(first, comment="Answer the questions of TensorFlow's configure script."),
+            *answers,
+            Script(
+                "tensorflow-build",
+                (*paths, f"--target={branch.text('target')}", *_flags(stack)),
+                comment="Compile TensorFlow. @CPUS@ and @MEGABYTES@ are replaced to suit the machine.",
+            ),
         ),
     )
     base = stack.variant.base or toolkit.base or DEFAULT_BASE
-    return replace(assemble.stage("builder", base, [toolkit, tools]), export=_WHEELS)
+    return replace(
+        assemble.stage("builder", base, [toolkit, tools]),
+        export=_WHEELS,
+        comment="This stage compiles TensorFlow. Only its wheel goes into the image.",
+    )
 
 
 def _checkout(stack: Stack) -> Checkout:

@@ -19,7 +19,7 @@ from orchestrator.engines.steps import Assembly
 from orchestrator.host import file_system, is_networked, require_space
 from orchestrator.recipe import Env
 from orchestrator.render import commands
-from orchestrator.render.definition import definition
+from orchestrator.render.definition import definition, runtime_sections
 from orchestrator.sif import image
 from orchestrator.sif.layer import CorruptLayer
 
@@ -81,7 +81,9 @@ def seal(
     text = definition(order.id, order.recipe, order.root)
 
     def describe(work: Path) -> None:
-        furnishing.describe(work / "tree", base, exports, labels, text)
+        furnishing.describe(
+            work / "tree", base, exports, labels, text, runtime_sections(order.recipe, order.root)
+        )
 
     top = cache.obtain(stack[0].id, fingerprint.of(exports, labels, text), f"labels of {order.id}", describe)
     paths = [layer.path for layer in (*stack, top)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from orchestrator.recipe import DEFAULT_PATH
@@ -67,9 +67,14 @@ def base_labels(base: Path) -> dict[str, str]:
 
 
 def describe(
-    tree: Path, base: Path, exports: Iterable[str], labels: Mapping[str, str], definition: str
+    tree: Path,
+    base: Path,
+    exports: Iterable[str],
+    labels: Mapping[str, str],
+    definition: str,
+    sections: Mapping[str, Sequence[str]] | None = None,
 ) -> None:
-    """Writes the top layer: the image's variables and labels, and the def that it stands for."""
+    """Write the top layer: the variables, the labels, the def, and its %runscript, %test and %help."""
     metadata = tree / _METADATA
     for path in (tree, metadata, metadata / "env"):
         folder(path)
@@ -77,3 +82,9 @@ def describe(
     file(metadata / "env/90-environment.sh", "\n".join((start, *exports, "")), 0o755)
     file(metadata / "labels.json", json.dumps(labels, indent="\t", sort_keys=True))
     file(metadata / "Singularity", definition)
+    for name, lines in (sections or {}).items():
+        text = "".join(f"{line}\n" for line in lines)
+        if name == "help":
+            file(metadata / "runscript.help", text)
+        else:
+            file(metadata / name, f"#!/bin/sh\n{text}", 0o755)

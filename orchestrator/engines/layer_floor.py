@@ -69,10 +69,11 @@ class LayerFloor:
         def make(work: Path) -> None:
             self._order.task.step(job.title)
             require_space(work, _HEADROOM + _GROWTH * sum(each.download for each in (job, *upcoming)))
-            if pins := _pins(job):
-                self._prefetch.wait(pins)
-            for pins in filter(None, map(_pins, upcoming)):
-                self._prefetch.start(pins)
+            if job.wheels:
+                self._prefetch.wait(job.wheels)
+            for later in upcoming:
+                if later.wheels:
+                    self._prefetch.start(later.wheels)
             if job.installer == "micromamba":
                 self._prefetch.inflate()
             self._run(job, work)
@@ -131,8 +132,3 @@ class LayerFloor:
         for name in ("hosts", "resolv.conf"):
             furnishing.file(layer / "tree/etc" / name, "")
         return layer
-
-
-def _pins(job: Job) -> str:
-    """The requirements of a locked Pip step."""
-    return "".join(job.files.values()) if "pip-install --no-deps" in job.script else ""

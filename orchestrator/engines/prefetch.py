@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
@@ -25,16 +24,17 @@ class Prefetch:
         self._order = order
         self._pool = pool
         self._stop = stop
-        self._started: dict[str, Future[None]] = {}
+        self._started: dict[tuple[str, ...], Future[None]] = {}
 
-    def start(self, pins: str) -> None:
-        """`pins` is the text of a requirements file that is certain to be installed."""
-        if pins not in self._started:
-            self._started[pins] = self._pool.submit(self._fetch, pins, download=True)
+    def start(self, pins: str | Sequence[str]) -> None:
+        """Start downloading locked requirements, given as a list or as the text of a requirements file."""
+        if (key := _listed(pins)) not in self._started:
+            self._started[key] = self._pool.submit(self._fetch, key, download=True)
 
-    def wait(self, pins: str) -> None:
-        """Returns when the cache holds nothing damaged for these, and no download of them is under way."""
-        future = self._started.get(pins) or self._pool.submit(self._fetch, pins, download=False)
+    def wait(self, pins: str | Sequence[str]) -> None:
+        """Wait until these wheels are downloaded, and damaged copies are removed from the cache."""
+        key = _listed(pins)
+        future = self._started.get(key) or self._pool.submit(self._fetch, key, download=False)
         while not future.done():
             self._order.task.sleep(0.01)
 
@@ -44,15 +44,15 @@ class Prefetch:
             for pin in step.slow if isinstance(step, Conda) else ():
                 bzip2.inflate(pin, self._order.host, self._order.task)
 
-    def _fetch(self, pins: str, *, download: bool) -> None:
+    def _fetch(self, pins: Sequence[str], *, download: bool) -> None:
         order, steps = self._order, self._stage.steps
-        for name in discard_damaged(filter(str.strip, pins.splitlines()), order.host):
+        for name in discard_damaged(pins, order.host):
             order.task.note(f"the cached wheel of {name} is damaged, and is fetched again")
-        conda = " ".join(pin for step in steps if isinstance(step, Conda) for pin in step.pins or ())
-        if download and (python := re.search(r"/python-(\d+\.\d+\.\d+)-", conda)):
+        python = next((step.versions.get("python") for step in steps if isinstance(step, Conda)), None)
+        if download and python:
             quiet = replace(Task(cancel=self._stop), deadline=order.task.deadline)
             uv = Uv(
-                python=python[1],
+                python=python,
                 glibc=self._stage.glibc,
                 credentials=order.credentials,
                 host=order.host,
@@ -60,7 +60,7 @@ class Prefetch:
             )
             options = uv_options(option for step in steps if isinstance(step, Pip) for option in step.options)
             with files.scratch(order.host.home / "tmp") as folder:
-                (folder / "pins").write_text(pins, "utf-8")
+                (folder / "pins").write_text("\n".join(pins), "utf-8")
                 uv.run(
                     [
                         "install",
@@ -73,6 +73,10 @@ class Prefetch:
                     ],
                     folder,
                 )
+
+
+def _listed(pins: str | Sequence[str]) -> tuple[str, ...]:
+    return tuple(filter(str.strip, pins.splitlines()) if isinstance(pins, str) else pins)
 
 
 @contextlib.contextmanager

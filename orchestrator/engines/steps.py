@@ -36,7 +36,8 @@ Ground = TypeVar("Ground", bound=Floor)
 
 def _key(job: Job, order: Order) -> str:
     copied = fingerprint.of_path(job.source, order.host) if job.source else ""
-    return fingerprint.of(job.script, job.exports, job.files, copied, scripts.used_by(job.script))
+    used = scripts.used_by("\n".join((job.script, *job.files.values())))
+    return fingerprint.of(job.script, job.exports, job.files, copied, used)
 
 
 def check(done: Completed, job: Job, order: Order) -> None:
@@ -93,6 +94,7 @@ class Assembly(Generic[Ground]):
                     files=action.files,
                     installer=action.installer,
                     download=action.download,
+                    wheels=action.wheels,
                 )
             jobs.append(replace(job, key=_key(job, self._order)))
         return jobs
@@ -106,6 +108,6 @@ class Assembly(Generic[Ground]):
     def _fetch(self, stage: str, path: str) -> Path:
         folder = self._order.work / f"from-{fingerprint.of(stage, path)[:12]}"
         if not folder.exists():
-            script = shlex.join([f"{WORKBENCH}/copy", path, f"{OUT}/item"])
+            script = shlex.join([f"{WORKBENCH}/copy", f"--from={path}", f"--to={OUT}/item"])
             self._floors[stage].collect(Job(title=f"fetch {path}", script=script), folder)
         return folder / "item"

@@ -20,6 +20,8 @@ ENTRY = ("/bin/sh", f"{WORKBENCH}/step")
 
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO")
 _OF_THE_BASE = "10-docker2singularity 90-environment 91-environment"
+_LOCK_CONDA_CACHE = f"""mkdir -p {CACHE}/conda
+if command -v flock >/dev/null; then exec 9>{CACHE}/conda/lock; flock 9; fi"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +34,7 @@ class Job:
     files: Mapping[str, str] = field(default_factory=dict)
     installer: str | None = None
     download: int = 0  # bytes
+    wheels: tuple[str, ...] = ()  # the locked Python requirements that it installs
     source: Path | None = None  # what the step sees as SOURCE
     key: str = ""  # a digest of everything here that can change the result
 
@@ -73,6 +76,7 @@ def _step(job: Job) -> str:
             '    if [ -f "/.singularity.d/env/$name.sh" ]; then command . "/.singularity.d/env/$name.sh"; fi',
             "done",
             f". {WORKBENCH}/host.env",
+            *([_LOCK_CONDA_CACHE] if job.installer == "micromamba" else []),
             *job.exports,
             "umask 022",
             "cd /",

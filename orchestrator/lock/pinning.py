@@ -73,13 +73,17 @@ def _pinned_stage(stage: Stage, locked: StageLock) -> Stage:
             slow = tuple(
                 each.pin for each in locked.conda if each.file.endswith(".bz2") and each.size > _LARGE
             )
-            return replace(
-                step, pins=tuple(package.pin for package in locked.conda), download=size, slow=slow
-            )
+            pins = tuple(package.pin for package in locked.conda)
+            versions = {package.name: package.version for package in locked.conda}
+            return replace(step, pins=pins, download=size, slow=slow, versions=versions)
         if isinstance(step, Pip) and locked.python is not None:
             own = [package for package in locked.python if package.step == step.name]
             return replace(
-                step, pins=tuple(each.pin for each in own), download=sum(each.size for each in own)
+                step,
+                pins=tuple(each.pin for each in own),
+                download=sum(each.size for each in own),
+                hashed=all(each.sha256 for each in own),
+                versions={each.name: each.version for each in locked.python},
             )
         if isinstance(step, Checkout):
             return replace(step, commit=locked.commits[revision(step)])

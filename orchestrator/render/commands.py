@@ -1,16 +1,22 @@
-"""What each step comes to in the shell. Both formats and both engines run exactly these commands."""
+"""Translates recipe steps into shell commands. Both file formats and both engines run these commands."""
 
 from __future__ import annotations
 
+import json
 import posixpath
+import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import assert_never
 
-from orchestrator import bases
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from orchestrator import bases, scripts
 from orchestrator.recipe import (
     DEFAULT_BASE,
+    PREFIX,
     WORKBENCH,
     Apt,
     Checkout,
@@ -28,16 +34,31 @@ from orchestrator.recipe import (
 )
 
 INSTALLERS_STAGE = "installers"
+INSTALLER_VERSIONS = {"uv": "0.13.15", "micromamba": "2.9.0", "py-rattler": "0.30.0"}
+# Matches the name of every file that a command reads from the variant's directory.
+FILE_NAMES = re.compile(
+    r"(builder-)?((requirements|constraints)(-extra)?\.txt|conda-explicit\.txt|run-\d+\.sh)"
+)
+
+_BUILD_ENV = (".", f"{WORKBENCH}/build-env")
+_WIDTH = 100
+
+
+class _Unquoted(str):
+    """A word that the shell must interpret, such as a redirection."""
 
 
 @dataclass(frozen=True)
 class Command:
     title: str
-    script: str  # for a fresh `/bin/sh -ec`
-    words: tuple[str, ...] = ()  # the same as separate arguments, when it is one of orch's own scripts
-    files: Mapping[str, str] = field(default_factory=dict)  # what it reads in WORKBENCH, by name
-    installer: str | None = None  # the program that it needs there
+    script: str  # runs in a new `/bin/sh -ec`
+    words: tuple[str, ...] = ()  # the script's arguments, if it is a single call that orch generated
+    files: Mapping[str, str] = field(default_factory=dict)  # the files that it reads in WORKBENCH, by name
+    installer: str | None = None  # the program that it needs in WORKBENCH
     download: int = 0  # bytes
+    calls: tuple[tuple[str, ...], ...] = ()  # the script as a list of calls, unless it is shell text
+    comment: str = ""
+    wheels: tuple[str, ...] = ()  # the locked Python requirements that it installs
 
 
 Action = Command | Env | Copy
@@ -45,8 +66,15 @@ Action = Command | Env | Copy
 
 def actions(recipe: Recipe, stage: Stage) -> list[Action]:
     prefix = "" if stage is recipe.stages[-1] else f"{stage.name}-"
-    lowered = (_lower(step, prefix, stage) for step in stage.steps)
-    return [action for action in lowered if action]
+    lowered: list[Action] = []
+    blocks = 0
+    for step in stage.steps:
+        if isinstance(step, Run) and not _fits_on_a_line(step.script):
+            blocks += 1
+            lowered.append(_run_file(step, f"{prefix}run-{blocks}.sh"))
+        elif action := _lower(step, prefix, stage):
+            lowered.append(action)
+    return lowered
 
 
 def _lower(step: Step, prefix: str, stage: Stage) -> Action | None:
@@ -54,69 +82,143 @@ def _lower(step: Step, prefix: str, stage: Stage) -> Action | None:
         case Env() | Copy():
             return step
         case Run():
-            installer = "uv" if f"{WORKBENCH}/pip-install" in step.script else None
-            return Command(f"run {_brief(step.script.split())}", step.script, installer=installer)
+            return _run(step)
         case Script():
-            return _script(
-                step.name, step.name, step.arguments, installer="uv" if _has_python(stage) else None
-            )
+            call = (f"{WORKBENCH}/{step.name}", *step.arguments)
+            return _command(step.name, step.comment, [call], installer=_installer_for(call[0]))
         case Apt():
-            return _script(f"apt {_brief(step.packages)}", "apt-install", step.packages)
+            install = ("apt-get", "install", "-y", "--no-install-recommends", *step.packages)
+            calls = [(".", f"{WORKBENCH}/apt-env"), ("apt-get", "update"), install]
+            return _command(f"apt {_brief(step.packages)}", step.comment, calls)
         case Checkout():
-            arguments = (step.repository, step.commit or step.ref, step.destination)
-            return _script(f"git {step.repository} {step.ref}", "git-checkout", arguments)
+            return _checkout(step)
         case Conda():
-            return replace(_conda(step, f"{prefix}conda.txt"), download=step.download)
+            return _conda(step, f"{prefix}conda-explicit.txt")
         case Pip():
-            command = _pip(step, f"{prefix}{step.name}", stage)
-            return command and replace(command, download=step.download)
+            return _pip(step, prefix, stage)
         case _:
             assert_never(step)
 
 
-def _has_python(stage: Stage) -> bool:
-    return any(isinstance(step, Conda) for step in stage.steps)
-
-
-def _script(
+def _command(
     title: str,
-    name: str,
-    arguments: Sequence[str],
+    comment: str,
+    calls: Sequence[tuple[str, ...]],
     files: Mapping[str, Iterable[str]] | None = None,
     installer: str | None = None,
 ) -> Command:
-    words = (f"{WORKBENCH}/{name}", *arguments)
+    script = " && ".join(" ".join(map(_quote, call)) for call in calls)
     texts = {file: "".join(f"{line}\n" for line in lines) for file, lines in (files or {}).items()}
-    return Command(title, shlex.join(words), words, texts, installer)
+    words = calls[0] if len(calls) == 1 else ()
+    return Command(title, script, words, texts, installer, calls=tuple(calls), comment=comment)
+
+
+def _quote(word: str) -> str:
+    return word if isinstance(word, _Unquoted) else shlex.quote(word)
+
+
+def _installer_for(script: str) -> str | None:
+    return "uv" if "pip-install" in scripts.used_by(script) else None
+
+
+def _run(step: Run) -> Command:
+    title, installer = f"run {_brief(step.script.split())}", _installer_for(step.script)
+    return Command(title, step.script.strip(" \t\n"), installer=installer, comment=step.comment)
+
+
+def _run_file(step: Run, name: str) -> Command:
+    words = ("/bin/sh", "-e", f"{WORKBENCH}/{name}")
+    return replace(
+        _run(step), script=shlex.join(words), words=words, calls=(words,), files={name: step.script}
+    )
+
+
+def _fits_on_a_line(script: str) -> bool:
+    """Return whether both formats pass the text to the shell unchanged, as one line."""
+    line = script.strip(" \t\n")
+    # These are a second line, a here-document, a shell comment, a build argument, an option of RUN, a
+    # section of a def, and a continuation.
+    if not line or re.search(r"[\n\r]|<<|(^|[\s;&|()])#|\{\{|^[\s%-]|[\s\\]$", line):
+        return False
+    try:
+        shlex.split(line)
+    except ValueError:
+        return False
+    try:
+        return not isinstance(json.loads(line), list)  # Docker would take a list as the exec form.
+    except (ValueError, RecursionError):
+        return True
+
+
+def _checkout(step: Checkout) -> Command:
+    call = (
+        f"{WORKBENCH}/git-checkout",
+        f"--repository={step.repository}",
+        f"--revision={step.commit or step.ref}",
+        f"--into={step.destination}",
+    )
+    comment = f"Check out {step.ref}, {'at the locked commit' if step.commit else 'which is not pinned'}."
+    return _command(f"git {step.repository} {step.ref}", comment, [call])
 
 
 def _conda(step: Conda, file: str) -> Command:
-    title = f"conda {_brief(step.specs)}"
+    create = ("micromamba", "create", "--yes", "--no-rc", "--always-copy", "--prefix", PREFIX)
+    names = (re.split(r"[^\w.-]", spec.rpartition("::")[2])[0] for spec in step.specs)
+    listed = " ".join(
+        f"{name}={step.versions[name]}" if name in step.versions else spec
+        for name, spec in zip(names, step.specs, strict=True)
+    )
+    comment = f"Create {PREFIX} from {' and '.join(step.channels)}: {listed}\n"
+    calls: list[tuple[str, ...]]
     if step.pins is None:
         channels = (f"--channel={channel}" for channel in step.channels)
-        return _script(title, "conda-install", ("--solve", *channels, *step.specs), installer="micromamba")
-    return _script(title, "conda-install", (f"{WORKBENCH}/{file}",), {file: step.pins}, "micromamba")
+        calls, files = [(*create, "--override-channels", *channels, *step.specs)], {}
+        comment += "These are not pinned. Run `orch lock` to pin them."
+    else:
+        urls = _Unquoted('"$ORCH_CACHE/conda-urls.txt"')
+        add_server = (f"{WORKBENCH}/conda-urls", _Unquoted(f"<{WORKBENCH}/{file}"), _Unquoted(f">{urls}"))
+        calls, files = [add_server, (*create, _Unquoted(f"--file {urls}"))], {file: ("@EXPLICIT", *step.pins)}
+        comment += f"{file} pins these and their dependencies by hash."
+    calls = [_BUILD_ENV, *calls, (f"{WORKBENCH}/finish-env", "--keep-bytecode")]
+    command = _command(f"conda {_brief(step.specs)}", comment, calls, files, "micromamba")
+    return replace(command, download=step.download)
 
 
-def _pip(step: Pip, name: str, stage: Stage) -> Command | None:
-    title = f"pip {_brief(step.requirements)}"
-    arguments = ["-r", f"{WORKBENCH}/{name}.txt"]
+def _pip(step: Pip, prefix: str, stage: Stage) -> Command | None:
+    suffix = "" if step.name == "stack" else f"-{step.name}"
+    file = f"{prefix}requirements{suffix}.txt"
     siblings = [each for each in stage.steps if isinstance(each, Pip)]
     so_far = siblings[: siblings.index(step) + 1]
     options = uv_options(option for each in so_far for option in each.options)
-    if step.pins is not None:
-        files = {f"{name}.txt": step.pins}
-        return (
-            _script(title, "pip-install", ("--no-deps", *options, *arguments), files, "uv")
-            if step.pins
-            else None
-        )
-    # With no lock, what the earlier steps asked for is asked for again, so that this one cannot undo it.
-    files = {f"{name}.txt": tuple(requirement for each in so_far for requirement in each.requirements)}
-    if constraints := tuple(constraint for each in siblings for constraint in each.constraints):
-        files[f"{name}-constraints.txt"] = constraints
-        arguments += ["-c", f"{WORKBENCH}/{name}-constraints.txt"]
-    return _script(title, "pip-install", (*options, *arguments), files, "uv")
+    listed = " ".join(_with_version(requirement, step.versions) for requirement in step.requirements)
+    comment = f"Install Python packages: {listed}\n"
+    if step.pins is None:
+        # Without a lock, the earlier steps' requirements are repeated so that this step cannot undo them.
+        files = {file: tuple(requirement for each in so_far for requirement in each.requirements)}
+        if constraints := tuple(constraint for each in siblings for constraint in each.constraints):
+            files[name := f"{prefix}constraints{suffix}.txt"] = constraints
+            options += ["-c", f"{WORKBENCH}/{name}"]
+        comment += "These are not pinned. Run `orch lock` to pin them."
+    elif step.pins:
+        files = {file: step.pins}
+        # A package from a git repository has no hash. uv still verifies those of the others.
+        options = [*(["--require-hashes"] if step.hashed else []), "--no-deps", *options]
+        comment += f"{file} pins these and their dependencies{' by hash' if step.hashed else ''}."
+    else:
+        return None
+    install = ("uv", "pip", "install", "--python", PREFIX, *options, "-r", f"{WORKBENCH}/{file}")
+    calls = [_BUILD_ENV, install, (f"{WORKBENCH}/finish-env",)]
+    command = _command(f"pip {_brief(step.requirements)}", comment, calls, files, "uv")
+    return replace(command, download=step.download, wheels=step.pins or ())
+
+
+def _with_version(requirement: str, versions: Mapping[str, str]) -> str:
+    try:
+        name = Requirement(requirement).name if versions else ""
+    except InvalidRequirement:  # a bare URL
+        return requirement
+    version = versions.get(canonicalize_name(name))
+    return f"{name}=={version}" if version else requirement
 
 
 def _brief(words: Sequence[str]) -> str:
@@ -125,8 +227,9 @@ def _brief(words: Sequence[str]) -> str:
 
 
 def copying(step: Copy, staged: str) -> str:
-    """Puts in its place what has been brought into the build at the path `staged`."""
-    return shlex.join([f"{WORKBENCH}/copy", staged, step.destination, posixpath.basename(step.source)])
+    """Return the command that copies the path `staged` to the step's destination."""
+    name = posixpath.basename(step.source)
+    return shlex.join([f"{WORKBENCH}/copy", f"--from={staged}", f"--to={step.destination}", f"--name={name}"])
 
 
 def export(variable: Env) -> str:
@@ -140,7 +243,7 @@ def export(variable: Env) -> str:
 
 
 def resolved(variables: Iterable[Env], inherited: Mapping[str, str]) -> dict[str, str]:
-    """What the exports of these variables come to, on top of the base's."""
+    """Return the environment that results from setting the variables on top of the inherited ones."""
     result = dict(inherited)
     for variable in variables:
         parts = [variable.value, result.get(variable.name, "")]
@@ -149,21 +252,31 @@ def resolved(variables: Iterable[Env], inherited: Mapping[str, str]) -> dict[str
     return result
 
 
+def scripts_used(steps: Iterable[Action]) -> dict[str, str]:
+    """Return the helper scripts that the commands call, by name."""
+    texts = (
+        text for each in steps if isinstance(each, Command) for text in (each.script, *each.files.values())
+    )
+    return dict(sorted(scripts.used_by("\n".join(texts)).items()))
+
+
 def needs_installers(steps: Iterable[Action]) -> bool:
     return any(isinstance(action, Command) and action.installer for action in steps)
 
 
 def installers_stage(recipe: Recipe) -> Stage:
-    """Fetches uv and micromamba where no orch lends them. It needs a Python 3.9 or later from apt."""
+    """Return the stage that downloads uv and micromamba in a build without orch."""
     last = recipe.stages[-1]
-    steps = (Script("fetch-installers"),)
-    if is_local(last.base) or bases.debian_release(last.base):
+    versions = tuple(f"--{name}={version}" for name, version in INSTALLER_VERSIONS.items())
+    steps = (Script("fetch-installers", versions, comment="Download these versions to /installers."),)
+    # py-rattler needs Python 3.10, which Debian 11 lacks.
+    if is_local(last.base) or bases.debian_release(last.base) not in (None, "bullseye"):
         return Stage(name=INSTALLERS_STAGE, base=last.base, digest=last.digest, steps=steps)
     return Stage(name=INSTALLERS_STAGE, base=DEFAULT_BASE, steps=steps)
 
 
 def stock_stages(recipe: Recipe) -> list[tuple[Stage, list[Action], str]]:
-    """The stages of a rendered file, each with its actions and the name of the argument for its base."""
+    """Return the stages of a rendered file, each with its actions and the build argument for its base."""
     stages = [(stage, actions(recipe, stage)) for stage in recipe.stages]
     if any(needs_installers(steps) for _, steps in stages):
         first = installers_stage(recipe)
@@ -173,10 +286,10 @@ def stock_stages(recipe: Recipe) -> list[tuple[Stage, list[Action], str]]:
 
 
 def folded(words: Sequence[str], margin: str) -> str:
-    """A command, broken with backslashes into lines that read well."""
+    """Quote a command, and wrap it with backslashes. Continuation lines start with `margin`."""
     lines = [""]
-    for word in map(shlex.quote, words):
-        if lines[-1] and len(margin) + len(lines[-1]) + len(word) > 96:
+    for word in map(_quote, words):
+        if lines[-1] and len(margin) + len(lines[-1]) + len(word) > _WIDTH:
             lines.append("")
         lines[-1] = f"{lines[-1]} {word}".lstrip()
     return f" \\\n{margin}".join(lines)

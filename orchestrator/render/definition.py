@@ -1,49 +1,88 @@
-"""A Recipe as an Apptainer definition file that gives the same image as the Dockerfile.
+"""Renders a Recipe as an Apptainer definition file that gives the same image as the Dockerfile.
 
-Apptainer reads a def line by line before any shell sees it: a line that starts with `%` or `Bootstrap:` opens
-a section even inside quotes, and `{{ word }}` anywhere is a build argument. Users' text only ever stands
-inside single quotes here, where an empty `''` hides those from Apptainer and changes nothing for the shell.
+Apptainer parses a def line by line before any shell sees it: a line that starts with `%` or `Bootstrap:`
+opens a section even inside quotes, and `{{ word }}` anywhere is a build argument. A command that contains
+these goes in a file of its own. A value is always in single quotes, where an empty `''` hides them from
+Apptainer and changes nothing for the shell.
 """
 
 from __future__ import annotations
 
+import itertools
+import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from orchestrator import bases
+from orchestrator import bases, scripts
 from orchestrator.errors import InputError
 from orchestrator.recipe import WORKBENCH, Copy, Env, Recipe, Stage, is_local
-from orchestrator.render import commands
+from orchestrator.render import commands, context
 from orchestrator.render.commands import INSTALLERS_STAGE, Action, Command
+from orchestrator.render.context import BuildContext
 
 _MARGIN = "    "
 _ROOTFS = '"${APPTAINER_ROOTFS:-$SINGULARITY_ROOTFS}"'
-_SECTION_BYTES = 40_000  # the parser takes 64 KiB at a time, and joins sections of the same name
+_SECTION_BYTES = 40_000  # The parser reads 64 KiB at a time, and joins sections of the same name.
 _AGENTS = {"sif": "localimage", "folder": "localimage"}
+# These commands cannot change the state of the shell, so they need no subshell.
+_PLAIN_COMMAND = re.compile(r"(/[\w./-]+|apt-get|chmod|cp|echo|ln|make|mkdir|mv|pip|python3?|rm) [^;&|()$`]*")
+_RUNSCRIPT = (
+    "# Run the given command, or start a shell.",
+    '[ $# -gt 0 ] || set -- "$(command -v bash || echo /bin/sh)"',
+    'exec "$@"',
+)
 
 
-def definition(variant_id: str, recipe: Recipe, root: Path) -> str:
-    folder = f"containers/{variant_id}"
-    blocks = [
-        f"# {variant_id}\n"
-        "# Written by 'orch render': edit the matrix file, not this one. To build it with no orch, run this\n"
-        "# in the folder of the matrix file (--force lets its labels replace those of the base):\n"
-        f"#   apptainer build --force {variant_id}.sif {folder}/apptainer.def"
-    ]
+def definition(variant_id: str, recipe: Recipe, root: Path, *, standalone: bool = False) -> str:
+    where = BuildContext(variant_id, standalone)
+    header = where.header(recipe, "apptainer build --force $id.sif {}apptainer.def")
+    blocks = ["\n".join((*header, "# --force lets the labels below replace those of the base."))]
     for stage, steps, argument in commands.stock_stages(recipe):
         last = stage is recipe.stages[-1]
-        blocks += _header(stage, argument, root)
+        opening, *arguments = _header(stage, argument, root)
+        blocks += ["\n".join((*context.stage_comment(stage, recipe), opening)), *arguments]
         blocks += _from_stages(steps)
-        blocks += _section("%setup", _setup(stage, steps, folder, root))
+        blocks += _section("%files", _files(steps, where, root))
+        blocks += _section("%setup", _setup(stage, steps, where, root))
         blocks += _section("%post", _post(steps, recipe.labels if last else {}))
         if last:
             blocks += _section(
                 "%environment", (commands.export(each) for each in steps if isinstance(each, Env))
             )
             blocks += _section("%labels", (f"{k} {v}" for k, v in recipe.labels.items() if _is_plain(v)))
+    for name, lines in runtime_sections(recipe, root).items():
+        blocks += _section(f"%{name}", lines)
     return "\n\n".join(blocks) + "\n"
+
+
+def runtime_sections(recipe: Recipe, root: Path) -> dict[str, Sequence[str]]:
+    """Return the lines of %runscript, %test and %help, which orch also writes into its own SIFs."""
+    base = recipe.stages[-1].base
+    # Any other base may have an entry point or a runscript of its own, which is kept.
+    is_bare = (
+        bases.kind_of(base, root) == "rootfs" or bases.debian_release(base) or base.startswith("ubuntu:")
+    )
+    about = [
+        recipe.description,
+        *recipe.needs,
+        "Run a program with: apptainer exec IMAGE PROGRAM [ARGUMENT...]",
+    ]
+    sections = {
+        "runscript": _RUNSCRIPT if is_bare else (),
+        "test": ("set -e", *recipe.test) if recipe.test else (),
+        "help": context.wrapped("\n".join(about)),
+    }
+    return {name: lines for name, lines in sections.items() if lines}
+
+
+def scripts_used(steps: Sequence[Action]) -> dict[str, str]:
+    """Return the helper scripts of one stage. A def needs more of them than a Dockerfile does."""
+    own = ["leave-host-tmp", *(["copy"] if any(isinstance(action, Copy) for action in steps) else [])]
+    return dict(
+        sorted((commands.scripts_used(steps) | {name: scripts.texts()[name] for name in own}).items())
+    )
 
 
 def _section(name: str, entries: Iterable[str]) -> list[str]:
@@ -52,7 +91,7 @@ def _section(name: str, entries: Iterable[str]) -> list[str]:
         hidden = re.sub(r"\{(?=\{)", "{''", re.sub(r"\n(?=\s*%|bootstrap:)", "\n''", entry, flags=re.I))
         if not blocks or len((blocks[-1] + hidden).encode()) > _SECTION_BYTES:
             blocks.append(name)
-        blocks[-1] += f"\n{_MARGIN}{hidden}"
+        blocks[-1] += f"\n{_MARGIN}{hidden}" if hidden else "\n"
     return blocks
 
 
@@ -75,7 +114,7 @@ def _header(stage: Stage, argument: str, root: Path) -> list[str]:
 
 
 def _staged(index: int) -> str:
-    """Copies cannot come between commands in a def, so each waits here until its turn in %post."""
+    """Return where a copied path waits for its turn in %post, because a def copies all files first."""
     return f"{WORKBENCH}/copy-{index}"
 
 
@@ -87,39 +126,80 @@ def _from_stages(steps: Sequence[Action]) -> Iterator[str]:
             yield from _section(f"%files from {action.stage}", [f"{action.source} {_staged(index)}"])
 
 
-def _setup(stage: Stage, steps: Sequence[Action], folder: str, root: Path) -> Iterator[str]:
-    """In place of %files, which expands globs in names and replaces links by what they point to."""
-    yield f"root={_ROOTFS}"
-    if bases.kind_of(stage.base, root) == "rootfs":
-        options = "--same-permissions --no-same-owner --anchored --exclude='./dev/*' --exclude='dev/*'"
-        yield f'tar -xf {shlex.quote(stage.base)} -C "$root" {options}'
-    yield f'mkdir -p "$root{WORKBENCH}"'
-    yield f'cp containers/scripts/* "$root{WORKBENCH}"'
+def _files(steps: Sequence[Action], where: BuildContext, root: Path) -> Iterator[str]:
+    yield from context.comment(context.HELPERS_COMMENT)
+    yield from (f"{where.scripts}/{name} {WORKBENCH}/" for name in scripts_used(steps))
     for index, action in enumerate(steps):
         if isinstance(action, Command):
-            yield from (f'cp {folder}/{name} "$root{WORKBENCH}"' for name in action.files)
-        elif isinstance(action, Copy) and not action.stage:
-            yield f'cp -RH --preserve=mode,timestamps -- {shlex.quote(action.source)} "$root{_staged(index)}"'
+            yield from (f"{where.file(name)} {WORKBENCH}/" for name in action.files)
+        elif isinstance(action, Copy) and not action.stage and _suits_files(action.source, root):
+            yield "# %post moves this into place after the packages are installed."
+            yield f"{action.source} {_staged(index)}"
+
+
+def _suits_files(source: str, root: Path) -> bool:
+    """Return whether %files copies a path unchanged. It expands globs, follows symlinks and masks modes."""
+    if not re.fullmatch(r"[\w./+-]+", source, re.ASCII):
+        return False
+    below = (Path(top, name) for top, *names in os.walk(root / source) for name in itertools.chain(*names))
+    paths = itertools.chain([root / source], below)
+    # The mode of a symlink is 777.
+    return not any(os.path.lexists(path) and path.lstat().st_mode & 0o7002 for path in paths)
+
+
+def _setup(stage: Stage, steps: Sequence[Action], where: BuildContext, root: Path) -> list[str]:
+    lines = []
+    if bases.kind_of(stage.base, root) == "rootfs":
+        options = "--same-permissions --no-same-owner --anchored --exclude='./dev/*' --exclude='dev/*'"
+        lines.append("# Apptainer cannot bootstrap from a tar file of a root file system.")
+        lines.append(f'tar -xf {shlex.quote(stage.base)} -C "$root" {options}')
+    if "build-env" in scripts_used(steps):
+        lines += [
+            "# A private CA bundle and a Debian mirror's URL are optional, which %files does not allow.",
+            f"for file in {' '.join(f'{where.scripts}/{name}' for name in context.OPTIONAL_FILES)}; do",
+            f'    [ ! -f "$file" ] || install -D -t "$root{WORKBENCH}" "$file"',
+            "done",
+        ]
+    for index, action in enumerate(steps):
+        if isinstance(action, Copy) and not action.stage and not _suits_files(action.source, root):
+            lines += [
+                "# %files would read this name as a pattern, or lose its symlinks or modes.",
+                f'mkdir -p "$root{WORKBENCH}"',
+                f'cp -RH --preserve=mode,timestamps -- {shlex.quote(action.source)} "$root{_staged(index)}"',
+            ]
+    return [f"root={_ROOTFS}", *lines] if lines else []
 
 
 def _post(steps: Sequence[Action], labels: Mapping[str, str]) -> Iterator[str]:
+    yield "# As in Docker, use umask 022 and a private /tmp. Apptainer mounts the host's /tmp here."
     yield "umask 022"
     yield f"{WORKBENCH}/leave-host-tmp"
     for index, action in enumerate(steps):
+        comment = context.action_comment(action)
+        if comment or not index:
+            yield from ("", *comment)
         if isinstance(action, Env):
             yield commands.export(action)
         elif isinstance(action, Copy):
             yield commands.copying(action, _staged(index))
-        elif action.words:
-            yield commands.folded(action.words, _MARGIN * 2)
         else:
-            yield f"/bin/sh -ec {shlex.quote(action.script)}"
+            yield from _command(action)
     for name, value in labels.items():
         if not _is_plain(value):
+            yield from ("", "# %labels would read these braces as a build argument.")
             yield f"printf '%s\\n' {shlex.quote(f'{name} {value}')} >>\"$SINGULARITY_LABELS\""
-    yield f"rm -rf {WORKBENCH}"
+    yield from ("", "# Remove the build helpers.", f"rm -rf {WORKBENCH}")
+
+
+def _command(command: Command) -> list[str]:
+    """Return the command's lines. A subshell keeps its variables and directory from later steps."""
+    if command.words:
+        return [commands.folded(command.words, _MARGIN * 2)]
+    if command.calls:
+        return ["(", *(_MARGIN + commands.folded(call, _MARGIN * 3) for call in command.calls), ")"]
+    return [command.script if _PLAIN_COMMAND.fullmatch(command.script) else f"( {command.script} )"]
 
 
 def _is_plain(label: str) -> bool:
-    """%labels has no quoting, so the others are written from %post."""
+    """Return whether %labels, which has no quoting, can hold a value."""
     return "{{" not in label

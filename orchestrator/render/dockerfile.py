@@ -1,4 +1,4 @@
-"""A Recipe as a Dockerfile, in the syntax that the classic builder, BuildKit and Podman all take."""
+"""Renders a Recipe as a Dockerfile, in syntax that the classic builder, BuildKit and Podman all accept."""
 
 from __future__ import annotations
 
@@ -11,35 +11,37 @@ from pathlib import Path
 
 from orchestrator import bases, fingerprint
 from orchestrator.recipe import DEFAULT_BASE, WORKBENCH, Copy, Env, Recipe, Stage
-from orchestrator.render import commands
+from orchestrator.render import commands, context
 from orchestrator.render.commands import INSTALLERS_STAGE, Action, Command
+from orchestrator.render.context import BuildContext
+
+_NEXT_LINE = " \\\n    "
 
 
-def dockerfile(variant_id: str, recipe: Recipe, root: Path) -> str:
-    folder = f"containers/{variant_id}"
+def dockerfile(variant_id: str, recipe: Recipe, root: Path, *, standalone: bool = False) -> str:
+    where = BuildContext(variant_id, standalone)
     stages = commands.stock_stages(recipe)
-    header = [
-        f"# {variant_id}",
-        "# Written by 'orch render': edit the matrix file, not this one. To build it with no orch, run this",
-        "# in the folder of the matrix file:",
-        f"#   docker build --file {folder}/Dockerfile --tag {variant_id} .",
-    ]
     arguments = {argument.upper(): stage for stage, _, argument in stages}
-    blocks = [header, [line for name, stage in arguments.items() for line in _base(name, stage, root)]]
+    blocks = [
+        where.header(recipe, "docker build --file {}Dockerfile --tag $id ."),
+        [line for name, stage in arguments.items() for line in _base(name, stage, root)],
+    ]
     for stage, steps, argument in stages:
-        last = stage is recipe.stages[-1]
-        blocks.append(list(_opening(stage, steps, argument.upper(), root, last=last)))
+        opening = _opening(stage, argument.upper(), root, last=stage is recipe.stages[-1])
+        blocks.append([*context.stage_comment(stage, recipe), *opening])
+        blocks.append(list(_helpers(steps, where, explain=stage is recipe.stages[-1])))
         for index, action in enumerate(steps):
-            if not (index and isinstance(action, Env) and isinstance(steps[index - 1], Env)):
-                blocks.append([])
-            blocks[-1] += _instructions(action, folder)
-    blocks.append([f"RUN rm -rf {WORKBENCH}"])
+            comment = context.action_comment(action)
+            if comment or not index:
+                blocks.append(comment)
+            blocks[-1] += _instructions(action, where)
+    blocks.append(["# Remove the build helpers.", f"RUN rm -rf {WORKBENCH}"])
     blocks.append([f"LABEL {name}={quoted(value)}" for name, value in recipe.labels.items()])
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
 def _is_added(stage: Stage, root: Path) -> bool:
-    """A root file system that lies in the build's context needs no image made of it first."""
+    """Return whether the base is a root file system inside the build context, which ADD can unpack."""
     inside = not posixpath.normpath(stage.base).startswith(("/", "../"))
     return inside and bases.kind_of(stage.base, root) in ("rootfs", "folder")
 
@@ -63,9 +65,7 @@ def _base(argument: str, stage: Stage, root: Path) -> Iterator[str]:
         yield f"ARG {argument}={tag}"
 
 
-def _opening(
-    stage: Stage, steps: Sequence[Action], argument: str, root: Path, *, last: bool
-) -> Iterator[str]:
+def _opening(stage: Stage, argument: str, root: Path, *, last: bool) -> Iterator[str]:
     name = "" if last else f" AS {stage.name}"
     if _is_added(stage, root):
         yield f"FROM scratch{name}"
@@ -75,12 +75,25 @@ def _opening(
         if stage.base != DEFAULT_BASE:
             yield from ("USER root", "WORKDIR /")
     yield 'SHELL ["/bin/sh", "-ec"]'
-    yield f"COPY containers/scripts {WORKBENCH}"
+
+
+def _helpers(steps: Sequence[Action], where: BuildContext, *, explain: bool) -> Iterator[str]:
+    names = list(commands.scripts_used(steps))
+    if names and explain:
+        yield from context.comment(context.HELPERS_COMMENT)
+    if "build-env" in names:
+        if explain:
+            yield "# The names with brackets are optional files: a private CA bundle and a Debian mirror's URL."
+        names += [f"{name[:-1]}[{name[-1]}]" for name in context.OPTIONAL_FILES]
+    if names:
+        paths = [f"{where.scripts}/{name}" for name in names]
+        rows = (" ".join(paths[start : start + 2]) for start in range(0, len(paths), 2))
+        yield f"COPY {_NEXT_LINE.join(rows)} {WORKBENCH}/"
     if commands.needs_installers(steps):
         yield f"COPY --from={INSTALLERS_STAGE} /installers {WORKBENCH}"
 
 
-def _instructions(action: Action, folder: str) -> list[str]:
+def _instructions(action: Action, where: BuildContext) -> list[str]:
     if isinstance(action, Env):
         name, text = action.name, quoted(action.value)[1:-1]
         value = {
@@ -92,7 +105,7 @@ def _instructions(action: Action, folder: str) -> list[str]:
     if isinstance(action, Copy):
         instruction = f"COPY --from={action.stage}" if action.stage else "COPY"
         return [_transfer(instruction, _pattern(action.source), action.destination)]
-    return [*(f"COPY {folder}/{name} {WORKBENCH}/" for name in action.files), _run(action)]
+    return [*(f"COPY {where.file(name)} {WORKBENCH}/" for name in action.files), _run(action)]
 
 
 def quoted(text: str) -> str:
@@ -100,7 +113,7 @@ def quoted(text: str) -> str:
 
 
 def _pattern(path: str) -> str:
-    """A source is always read as a glob."""
+    """Escape a source path, which Docker always reads as a glob."""
     return re.sub(r"([*?\[])", r"[\1]", path)
 
 
@@ -113,12 +126,5 @@ def _transfer(instruction: str, source: str, destination: str) -> str:
 
 
 def _run(command: Command) -> str:
-    """The shell form where Docker hands the text on unchanged, and the JSON form for the rest."""
-    script = command.script
-    if not re.search(r"\n|<<|^[\s\[-]|[\s\\]$", script):
-        return "RUN " + (commands.folded(command.words, "    ") if command.words else script)
-    lines = [json.dumps(line, ensure_ascii=False)[1:-1] for line in script.split("\n")]
-    # Docker drops a continued line that looks like a comment, or is blank.
-    lines = [re.sub(r"^(\s*)#", r"\1\\u0023", line) for line in lines]
-    opening = '"\\\n' if len(lines) > 1 else '"'
-    return 'RUN ["/bin/sh", "-ec", ' + opening + "\\n\\\n".join(lines) + '"]'
+    calls = [commands.folded(call, " " * 8) for call in command.calls]
+    return "RUN " + (f"{_NEXT_LINE}&& ".join(calls) or command.script)

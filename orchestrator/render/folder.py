@@ -1,21 +1,25 @@
-"""The `containers/` folder: what belongs in it, and bringing it up to date."""
+"""Decides what belongs in the `containers/` directory, and brings it up to date."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from orchestrator import files, scripts
 from orchestrator.recipe import Recipe
-from orchestrator.render import commands
-from orchestrator.render.definition import definition
+from orchestrator.render import commands, context
+from orchestrator.render.definition import definition, scripts_used
 from orchestrator.render.dockerfile import dockerfile
 
 DOCKERFILE = "Dockerfile"
 DEFINITION = "apptainer.def"
 
-_SIGNATURE = "# Written by 'orch render'"
+# Earlier releases wrote these. The next render removes them.
+_OLD_SIGNATURE = "Written by 'orch render'"
+_OLD_FILE_NAMES = re.compile(r"(builder-)?(conda|(stack|extra)(-constraints)?)\.txt")
+_OLD_SCRIPTS = ("prelude", "conda-install", "conda_client.py", "inventory")
 
 
 def scripts_folder(root: Path) -> Path:
@@ -26,10 +30,10 @@ def variant_folder(root: Path, variant_id: str) -> Path:
     return root / "containers" / variant_id
 
 
-def variant_files(variant_id: str, recipe: Recipe, root: Path) -> dict[str, str]:
+def variant_files(variant_id: str, recipe: Recipe, root: Path, *, standalone: bool = False) -> dict[str, str]:
     rendered = {
-        DOCKERFILE: dockerfile(variant_id, recipe, root),
-        DEFINITION: definition(variant_id, recipe, root),
+        DOCKERFILE: dockerfile(variant_id, recipe, root, standalone=standalone),
+        DEFINITION: definition(variant_id, recipe, root, standalone=standalone),
     }
     for stage in recipe.stages:
         for action in commands.actions(recipe, stage):
@@ -37,18 +41,37 @@ def variant_files(variant_id: str, recipe: Recipe, root: Path) -> dict[str, str]
     return rendered
 
 
+def variant_scripts(recipe: Recipe) -> dict[str, str]:
+    """Return the helper scripts that a variant's Dockerfile and def copy, by name."""
+    stages = commands.stock_stages(recipe)
+    return {name: text for _, steps, _ in stages for name, text in scripts_used(steps).items()}
+
+
 def update_variant(root: Path, variant_id: str, recipe: Recipe, *, write: bool = True) -> list[Path]:
-    """Returns the files that were out of date."""
+    """Write a variant's files and the scripts that it uses. Return the files that were out of date."""
     folder = variant_folder(root, variant_id)
-    return _update(folder, variant_files(variant_id, recipe, root), _rendered_in(folder), write=write)
+    return [
+        *_update(folder, variant_files(variant_id, recipe, root), _rendered_in(folder), write=write),
+        *_update(scripts_folder(root), variant_scripts(recipe), (), write=write, executable=True),
+    ]
 
 
 def update_scripts(root: Path, *, write: bool = True) -> list[Path]:
-    return _update(scripts_folder(root), scripts.texts(), (), write=write, executable=True)
+    """Update the scripts that the project already has, and remove those that no build uses any longer."""
+    present = _scripts_in(root)
+    wanted = {path.name: scripts.texts()[path.name] for path in present if path.name not in _OLD_SCRIPTS}
+    return _update(scripts_folder(root), wanted, present, write=write, executable=True)
+
+
+def remove_unused_scripts(root: Path, recipes: Iterable[Recipe], *, write: bool = True) -> list[Path]:
+    """Remove the scripts that none of the project's recipes uses, and return them."""
+    used = {name for recipe in recipes for name in variant_scripts(recipe)}
+    unused = [path for path in _scripts_in(root) if path.name not in used]
+    return _update(scripts_folder(root), {}, unused, write=write)
 
 
 def remove_orphans(root: Path, known_ids: Collection[str], *, write: bool = True) -> list[Path]:
-    """The rendered files of variants that the matrix no longer has. Their locks stay."""
+    """Remove the rendered files, but not the locks, of variants that the matrix no longer has."""
     found = []
     for folder in sorted(path.parent for path in root.glob(f"containers/*/{DOCKERFILE}")):
         if folder.name not in known_ids:
@@ -59,16 +82,22 @@ def remove_orphans(root: Path, known_ids: Collection[str], *, write: bool = True
     return found
 
 
-def _rendered_in(folder: Path) -> Iterator[Path]:
-    """What an earlier render wrote, going by its Dockerfile. Any other file there is the user's."""
+def _scripts_in(root: Path) -> list[Path]:
+    paths = (scripts_folder(root) / name for name in sorted({*scripts.texts(), *_OLD_SCRIPTS}))
+    return [path for path in paths if path.exists()]
+
+
+def _rendered_in(folder: Path) -> list[Path]:
+    """Return the files that an earlier render wrote. A file with any other name belongs to the user."""
     text = _text(folder / DOCKERFILE) or ""
-    if _SIGNATURE in text:
-        for path in sorted(folder.iterdir()):
-            if (
-                path.name in (DOCKERFILE, DEFINITION)
-                or f"\nCOPY containers/{folder.name}/{path.name} " in text
-            ):
-                yield path
+    if context.SIGNATURE in text:
+        names = commands.FILE_NAMES
+    elif _OLD_SIGNATURE in text:
+        names = _OLD_FILE_NAMES
+    else:
+        return []
+    paths = sorted(folder.iterdir())
+    return [path for path in paths if path.name in (DOCKERFILE, DEFINITION) or names.fullmatch(path.name)]
 
 
 def _update(

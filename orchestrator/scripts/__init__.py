@@ -1,4 +1,4 @@
-"""The scripts that run inside a build. They are copied to `containers/scripts`, for builds with no orch."""
+"""The scripts that run inside a build. Rendering copies those that a variant uses to `containers/scripts`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def texts() -> Mapping[str, str]:
 
 
 def used_by(command: str) -> dict[str, str]:
-    """Those that a command calls, and that they call in turn. A change to any other costs no rebuild."""
+    """Return the scripts that shell text calls, directly or indirectly. Only these affect its cache key."""
     found: dict[str, str] = {}
     unread = [command]
     while unread:

@@ -4,7 +4,7 @@
     conda_client.py solve REQUEST.json       prints the packages as JSON
     conda_client.py download PATH CHANNEL/PLATFORM/FILE
 
-It is a program of its own so that orch can stop it, and so that a build with no orch can use it.
+It runs on the build host, as a separate process so that orch can stop it.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ async def solve(path: str) -> None:
     ]
     platforms: list[Any] = [request["platform"], "noarch"]
     gateway = rattler.Gateway()
-    # What was pinned before stays, wherever the new specs allow it.
+    # Earlier pins are kept wherever the new specs allow them.
     keep = request["keep"]
     known = await gateway.query(sources, platforms, list(keep), recursive=False) if keep else []
     kept = {

@@ -58,7 +58,11 @@ def project(tmp_path_factory, base):
     (folder / "src dir/dangling").symlink_to("/nowhere")
     for name in ("odd [1]*$x 'q'.txt", "odd 1 decoy$x 'q'.txt", "{{ name }}"):
         (folder / name).write_text(name)
+    (folder / "plain/sub").mkdir(parents=True)
+    (folder / "plain/sub/.tool").write_text("#!/bin/sh\n")
+    (folder / "plain/sub/.tool").chmod(0o750)
     copy = {
+        "plain": "/opt/plain",
         "src dir": "/opt/my app",
         "./src dir/": "/usr/local",
         "odd [1]*$x 'q'.txt": '/opt/new/$HOME "deep"/renamed',
@@ -123,6 +127,9 @@ def test_stock_apptainer_builds_the_same(version, request, project, own, tmp_pat
         os.unlink(on_the_host)  # fails if the build has removed it
     assert differences(listing(own[1]), listing(root)) == {}
     assert_sif_is_right(apptainer, root)
+    for name in ("runscript", "runscript.help"):
+        stock, ours = ((tree / ".singularity.d" / name).read_text().split() for tree in (root, own[1]))
+        assert stock == ours
 
 
 @pytest.mark.parametrize("buildkit", [False, True])
@@ -131,6 +138,15 @@ def test_stock_docker_builds_the_same(buildkit, project, own, dockerd, tmp_path)
     options = ["--network=host", "--file=containers/awkward/Dockerfile", f"--tag={tag}"]
     docker(dockerd, "build", *options, ".", cwd=project, buildkit=buildkit)
     assert_docker_image_is_right(dockerd, tag, own[1], tmp_path)
+
+
+def test_a_standalone_directory_builds_the_same(project, own, orch, dockerd, apptainer136, tmp_path):
+    orch("render", f"--standalone={tmp_path / 'written'}", cwd=project)
+    moved = (tmp_path / "written").rename(tmp_path / "moved")
+    docker(dockerd, "build", "--network=host", "--tag=standalone", ".", cwd=moved)
+    assert_docker_image_is_right(dockerd, "standalone", own[1], tmp_path)
+    root = projects.stock_apptainer_build(apptainer136, moved, None, tmp_path / "sandbox", "--sandbox")
+    assert differences(listing(own[1]), listing(root)) == {}
 
 
 def test_orchs_docker_engine_and_its_export_build_the_same(
@@ -154,5 +170,5 @@ def test_another_parser_reads_the_def(orch, tmp_path):
     path = orch("render", "--json", cwd=tmp_path).results[0]["definition"]
     (stage,) = SingularityParser(path).recipe.values()
     assert stage.fromHeader == "{{ base }}"
-    assert "/bin/sh -ec 'echo one'" in [line.strip() for line in stage.install]
+    assert "echo one" in [line.strip() for line in stage.install]
     assert [line.strip() for line in stage.environ] == ["A=b"]

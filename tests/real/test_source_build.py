@@ -107,8 +107,9 @@ def test_a_downloaded_bazel_must_match_its_checksum(orch, base, tmp_path, upstre
     with served(upstream) as url:
         (tmp_path / "matrix.yaml").write_text(
             f"version: 1\nimages:\n  x:\n    base: {base}\n    run:\n    - |\n"
-            f"      if /.orch/bazel-install {url} 6.1.0 || command -v bazel; then exit 1; fi\n"
-            f"      /.orch/bazel-install {url} 5.3.0\n"
+            f"      if /.orch/bazel-install --server={url} --version=6.1.0 || command -v bazel\n"
+            "      then exit 1; fi\n"
+            f"      /.orch/bazel-install --server={url} --version=5.3.0\n"
         )
         orch("build", "--no-test", cwd=tmp_path)
     assert orch("run", "x", "--", "bazel", cwd=tmp_path).stdout == "downloaded\n"
@@ -122,7 +123,7 @@ def test_the_scripts_that_edit_upstreams_files(orch, base, tmp_path):
     (tmp_path / "nvidia").mkdir()
     (tmp_path / "nvidia/nvidia_entrypoint.sh").write_text('#!/bin/sh\necho "== CUDA =="\nexec "$@"\n')
     (tmp_path / "nvidia/nvidia_entrypoint.sh").chmod(0o755)
-    run = [f"/.orch/bazel-checksums /src {old}={new} absent=other", "/.orch/cuda-quiet-entrypoint"]
+    run = [f"/.orch/bazel-checksums --source=/src {old}={new} absent=other", "/.orch/cuda-quiet-entrypoint"]
     write_matrix(
         tmp_path, x={"base": str(base), "copy": {"src": "/src", "nvidia": "/opt/nvidia"}, "run": run}
     )

@@ -137,7 +137,7 @@ def sif_labels(apptainer, sif):
 
 def stock_apptainer_build(apptainer, project, variant_id, target, *options):
     """With one user id, as on Frontier."""
-    definition = f"containers/{variant_id}/apptainer.def"
+    definition = f"containers/{variant_id}/apptainer.def" if variant_id else "apptainer.def"
     argv = ["unshare", "-Ur", apptainer.program, "build", "--force", *options, target, definition]
     done = subprocess.run(argv, cwd=project, env=apptainer.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]

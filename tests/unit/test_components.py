@@ -274,7 +274,7 @@ def test_the_builder_can_have_its_own_base(tmp_path, keys, builder_base, image_b
     image = f"matrix: {{tensorflow: 2.11.0}}, from: {{tensorflow: source}}, gpus: [V100], {keys}"
     builder, runtime = components.recipe(*load_one(tmp_path, image)).stages
     assert (builder.base, runtime.base) == (builder_base, image_base)
-    assert (Script("cuda-debian-install", ("11.2",)) in builder.steps) == from_debian
+    assert (Script("cuda-debian-install", ("--version=11.2",)) in builder.steps) == from_debian
 
 
 def test_the_builders_base_decides_amds_suite(tmp_path):

@@ -1,15 +1,17 @@
 """The rendered files: stable, current, and safe for any text."""
 
-import json
 import re
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator import scripts
-from orchestrator.recipe import Env, Recipe, Run, Stage
+from orchestrator import components, lock, matrix, scripts
+from orchestrator.inputs import inputs_of
+from orchestrator.recipe import Copy, Env, Recipe, Run, Stage
+from orchestrator.render import folder
 from orchestrator.render.definition import definition
 from orchestrator.render.dockerfile import dockerfile
 from tests.support.programs import need
@@ -51,7 +53,7 @@ def sections(text):
     found = {}
     for name, body in zip(parts[1::2], parts[2::2], strict=True):
         found[name] = found.get(name, "") + body
-    assert set(found) <= {"%setup", "%post", "%environment", "%labels"}
+    assert set(found) <= {"%files", "%setup", "%post", "%environment", "%labels", "%help"}
     return found
 
 
@@ -59,11 +61,20 @@ def sh(script):
     return subprocess.run(["sh", "-ec", script], capture_output=True, text=True, check=True, env={}).stdout
 
 
+def block(text):
+    """Return the file that holds a command, if it does not fit on a line."""
+    return folder.variant_files("a", recipe(Run(text)), Path()).get("run-1.sh")
+
+
 @given(TEXT)
-def test_a_command_reaches_its_shell_unchanged_from_a_def(text):
+def test_a_command_appears_as_typed_in_a_def(text):
     post = sections(definition("a", recipe(Run(text)), Path()))["%post"]
-    step = post.split("leave-host-tmp\n", 1)[1].rsplit("rm -rf /.orch", 1)[0]
-    assert sh(step.replace("/bin/sh -ec", "printf %s", 1)) == text
+    step = post.split("leave-host-tmp\n\n", 1)[1].rsplit("\n\n    # Remove", 1)[0]
+    if block(text) is None:
+        assert step == f"    ( {text.strip()} )"
+        assert "\n" not in step and not re.search(r"\s#|<<|\\ \)$", step)
+    else:
+        assert (step, block(text)) == ("    /bin/sh -e /.orch/run-1.sh", text)
 
 
 @given(LINE, st.sampled_from([None, "prepend", "append"]))
@@ -75,12 +86,11 @@ def test_a_variable_keeps_its_text_in_a_def(text, join):
 
 @given(TEXT.filter(str.strip))
 def test_a_command_reaches_its_shell_unchanged_from_a_dockerfile(text):
-    lines = [
-        line for line in dockerfile("a", recipe(Run(text)), Path()).split("\n") if line.strip()[:1] not in "#"
-    ]
+    rendered = dockerfile("a", recipe(Run(text)), Path())
+    lines = [line for line in rendered.split("\n") if line.strip()[:1] not in "#"]
     instructions = re.sub(r"\\[ \t]*\n", "", "\n".join(lines)).split("\n")
-    (run,) = [line[4:].strip() for line in instructions[:-1] if line.startswith("RUN ")]
-    assert (json.loads(run)[2] if run.startswith("[") else run) == text
+    (run,) = [line[4:] for line in instructions[:-1] if line.startswith("RUN ")]
+    assert (run, block(text)) in ((text.strip(), None), ("/bin/sh -e /.orch/run-1.sh", text))
 
 
 @given(LINE)
@@ -98,7 +108,7 @@ def test_a_long_recipe_is_cut_into_sections_that_apptainer_can_read():
     assert re.findall(r"echo (\d)", sections(text)["%post"]) == list("0123456789")
 
 
-def test_check_finds_what_is_stale_and_render_mends_only_its_own(orch, tmp_path):
+def test_check_finds_what_is_stale_and_render_fixes_only_its_own(orch, tmp_path):
     write_matrix(tmp_path, a={"matrix": {"n": [1, 2]}, "pip": ["six"]})
     orch("render", "--check", cwd=tmp_path, status=1)
     assert not (tmp_path / "containers").exists()
@@ -115,6 +125,82 @@ def test_check_finds_what_is_stale_and_render_mends_only_its_own(orch, tmp_path)
     assert left == ["a-n_1/Dockerfile", "a-n_1/apptainer.def", "a-n_2/notes.txt"]
 
 
+def test_the_jax_files_say_what_the_image_holds_and_needs():
+    directory = REPOSITORY / "containers/jax-rocm-jax0.4.35-python3.11.10-rocm6.1.3"
+    for name in ("Dockerfile", "apptainer.def"):
+        text = (directory / name).read_text()
+        first, second = text.splitlines()[:2]
+        assert all(word in first for word in ("JAX 0.4.35", "Python 3.11.10", "ROCm 6.1.3", "gfx90a"))
+        assert "Bind the host's ROCm 6.1.3 at /opt/rocm" in second
+        for words in ("jaxlib==0.4.35", "apt-get install", "--require-hashes", "micromamba create"):
+            assert words in text
+        assert "org.opencontainers.image.description" in text and "tensorflow-build" not in text
+
+
+def test_every_step_of_the_committed_dockerfiles_has_a_comment():
+    for path in REPOSITORY.glob("containers/*/Dockerfile"):
+        steps = [part for part in path.read_text().split("\n\n") if re.search("^(RUN|ENV) ", part, re.M)]
+        assert [step for step in steps if not step.startswith("# ")] == [], path
+
+
+def test_comments_are_not_part_of_the_digest(host):
+    loaded = matrix.load(REPOSITORY / "matrix.yaml")
+    variant = loaded.variants[0]
+    stored = lock.read(lock.lock_path(REPOSITORY, variant.id))
+    pinned = lock.pinned(components.recipe(variant, loaded.sites), stored)
+    (stage,) = pinned.stages
+    steps = tuple(
+        replace(step, comment="other") if hasattr(step, "comment") else step for step in stage.steps
+    )
+    reworded = replace(pinned, stages=(replace(stage, steps=steps),))
+    assert dockerfile("a", reworded, REPOSITORY) != dockerfile("a", pinned, REPOSITORY)
+    assert inputs_of(variant, reworded, host) == inputs_of(variant, pinned, host)
+
+
+def test_a_def_copies_with_files_unless_that_would_change_the_copy(tmp_path):
+    for name in ("plain", "linked"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "linked/link").symlink_to("elsewhere")
+    found = sections(definition("a", recipe(Copy("plain", "/a"), Copy("linked", "/b")), tmp_path))
+    assert "plain /.orch/" in found["%files"] and "linked" not in found["%files"]
+    assert "-- linked " in found["%setup"] and "plain" not in found["%setup"]
+
+
+def test_render_replaces_the_old_names_and_writes_only_the_scripts_in_use(orch, tmp_path):
+    write_matrix(tmp_path, a={"apt": ["make"]})
+    old = {
+        "a/Dockerfile": "# Written by 'orch render'",
+        "a/stack.txt": "",
+        "a/conda.txt": "",
+        "a/mine.txt": "",
+    }
+    old |= {f"scripts/{name}": "" for name in ("prelude", "tensorflow-build", "ca-bundle.pem")}
+    for name, text in old.items():
+        (tmp_path / "containers" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "containers" / name).write_text(text)
+    orch("render", "--all", cwd=tmp_path)
+    assert {path.name for path in tmp_path.glob("containers/*/*")} == {
+        *("Dockerfile", "apptainer.def", "mine.txt"),
+        *("apt-env", "build-env", "leave-host-tmp", "ca-bundle.pem"),
+    }
+
+
+def test_standalone_needs_one_variant_and_an_empty_directory(orch, tmp_path):
+    (tmp_path / "src").mkdir()
+    write_matrix(tmp_path, a={"pip": ["six"], "copy": {"src": "/opt/src"}}, b={})
+    for words, message in (
+        (("--standalone=out",), "one variant"),
+        (("a", "--standalone=out", "--check"), "--check"),
+        (("a", "--standalone=."), "not empty"),
+        (("a", "--standalone=src/out"), "which the image copies"),
+    ):
+        assert message in " ".join(orch("render", *words, cwd=tmp_path, status=2).stderr.split())
+    (result,) = orch("render", "a", "--standalone=out", "--json", cwd=tmp_path).results
+    assert "containers" not in Path(result["dockerfile"]).read_text().replace("opencontainers", "")
+    assert (tmp_path / "out/requirements-extra.txt").read_text() == "six\n"
+    assert not (tmp_path / "containers").exists()
+
+
 def test_the_committed_files_are_current_and_locked(orch):
     results = orch("render", "--all", "--check", "--json", cwd=REPOSITORY).results
     assert [result["id"] for result in results if not result["locked"]] == []
@@ -124,7 +210,9 @@ def test_every_script_and_every_defs_shell_passes_shellcheck(tmp_path):
     paths = [scripts.FOLDER / name for name in scripts.texts() if not name.endswith(".py")]
     for path in REPOSITORY.glob("containers/*/apptainer.def"):
         for index, body in enumerate(
-            re.findall(r"^%(?:post|setup|environment)\n(.*?)\n\n", path.read_text(), re.S | re.M)
+            re.findall(
+                r"^%(?:post|setup|environment|runscript|test)\n(.*?)\n\n(?=\S)", path.read_text(), re.S | re.M
+            )
         ):
             paths.append(tmp_path / f"{path.parent.name}-{index}")
             paths[-1].write_text(f"#!/bin/sh\n{body}\n")

@@ -1,0 +1,28 @@
+name: Whole stacks
+
+# These tests are too slow for every push. They include building the committed Dockerfiles and defs with the
+# stock tools, which can break with no change here when a base image or a package server changes.
+on:
+  schedule:
+    - cron: "17 3 * * 1"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  stacks:
+    # The tests need 60 GB of disk. Set the repository variable STACKS_RUNNER to the label of such a runner.
+    runs-on: ${{ vars.STACKS_RUNNER || 'self-hosted' }}
+    timeout-minutes: 180
+    container:
+      image: debian:12
+      options: --privileged --init # ci.yml gives the reasons for this and for the volume.
+      volumes: ["/var/tmp/orch:/tmp"]
+    env:
+      ORCH_TEST_HOME: /tmp/orch-tests
+    steps:
+      - run: apt-get update && apt-get install --yes ca-certificates git python3-venv
+      - uses: actions/checkout@v4
+      - run: .ci/run --install-only
+      - run: make test-stacks

@@ -1,0 +1,64 @@
+"""Writes a directory that builds one variant with the stock tools, without orch or the project."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator import files
+from orchestrator.errors import InputError
+from orchestrator.inputs import require_files
+from orchestrator.model import Variant
+from orchestrator.recipe import Copy, Recipe, Stage, Step, is_local
+from orchestrator.render import folder
+
+
+def write_standalone(directory: Path, variant: Variant, recipe: Recipe) -> None:
+    """Write the Dockerfile, the def and all that they read, including copied files and a local base."""
+    require_files(variant, recipe)
+    directory = directory.resolve()
+    if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
+        raise InputError(f"{directory} already exists and is not empty", fix="name a new or empty directory")
+    sources: dict[str, Path] = {}
+
+    def move_step(step: Step) -> Step:
+        if not isinstance(step, Copy) or step.stage:
+            return step
+        sources[name := f"files/{step.source}"] = variant.root / step.source
+        return replace(step, source=name)
+
+    def move_stage(stage: Stage) -> Stage:
+        base = stage.base
+        if is_local(base):
+            base = f"./bases/{stage.name}/{(variant.root / base).resolve().name}"
+            sources[base] = variant.root / stage.base
+        return replace(stage, base=base, steps=tuple(map(move_step, stage.steps)))
+
+    moved = replace(recipe, stages=tuple(map(move_stage, recipe.stages)))
+    for source in sources.values():
+        if directory.is_relative_to(source.resolve()):
+            message = f"{directory} is inside {source}, which the image copies"
+            raise InputError(message, fix="name a directory outside it")
+    with files.scratch(directory.parent) as scratch:
+        staging = scratch / "context"
+        # A directory sorts before its contents, which then need no copy of their own.
+        for name, source in sorted(sources.items()):
+            _copy(source, staging / name)
+        files.write_all(staging, folder.variant_files(variant.id, moved, staging, standalone=True))
+        files.write_all(staging / "scripts", folder.variant_scripts(moved), executable=True)
+        directory.mkdir(exist_ok=True)
+        for path in staging.iterdir():
+            shutil.move(path, directory)
+
+
+def _copy(source: Path, target: Path) -> None:
+    if os.path.exists(target):
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.unlink(missing_ok=True)  # a symlink whose target is not among the copied files
+    if source.is_dir():
+        shutil.copytree(source, target, symlinks=True)
+    else:
+        shutil.copy2(source, target)
