@@ -134,7 +134,7 @@ class Recipe:
 
 
 def is_local(base: str) -> bool:
-    """Return whether a base is a file or directory. The loader writes those as `./relative` or `/absolute`."""
+    """Return whether a base is a file or directory. The loader writes it as `./path` or `/path`."""
     return base.startswith(("/", "./", "../"))
 
 

@@ -25,7 +25,7 @@ FROM ${BASE}
 SHELL ["/bin/sh", "-ec"]
 
 # Build helpers go in /.orch, which is removed at the end.
-# The names with brackets are optional files: a private CA bundle and a Debian mirror's URL.
+# The names with brackets are optional: a private CA bundle and a Debian mirror's URL.
 COPY containers/scripts/build-env containers/scripts/bytecode.py \
     containers/scripts/conda-urls containers/scripts/cuda-link \
     containers/scripts/finish-env containers/scripts/ca-bundle.pe[m] \

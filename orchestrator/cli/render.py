@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from orchestrator.cli import options
 from orchestrator.commands.selection import Selector
+from orchestrator.errors import InputError
 from orchestrator.report import console
 
-EXAMPLES = ("orch render jax-rocm", "orch render --all --check")
+EXAMPLES = ("orch render jax-rocm", "orch render --all --check", "orch render tf-cuda --standalone tf-cuda")
 
 
 def render(
@@ -23,11 +25,20 @@ def render(
         bool, typer.Option("--check", help="Write nothing, and fail if any file is out of date.")
     ] = False,
     as_json: options.Json = False,
+    standalone: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Write one variant to DIR instead, with everything that building it needs."
+        ),
+    ] = None,
 ) -> None:
     """Write each variant's Dockerfile and Apptainer definition file under containers/."""
-    from orchestrator.commands.render import render
+    from orchestrator.commands.render import render, render_standalone
 
-    report = render(Selector(select or (), file, settings or (), everything, site), check=check)
+    if standalone and check:
+        raise InputError("--standalone cannot be combined with --check", fix="leave out one of them")
+    selector = Selector(select or (), file, settings or (), everything, site)
+    report = render_standalone(selector, standalone) if standalone else render(selector, check=check)
     if as_json:
         console.show_json(
             options.identity(each.variant)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrator.commands.selection import Selector
+from orchestrator.errors import InputError
 from orchestrator.model import Variant
 from orchestrator.recipe import Recipe
 from orchestrator.render import folder
@@ -32,11 +33,13 @@ def render(selector: Selector, *, check: bool = False) -> RenderReport:
     selection = selector.selection
     root, write = selection.matrix.root, not check
     shared = folder.update_scripts(root, write=write)
+    pinned = [(plan, plan.pinned()) for plan in selection.plans()]
     if selector.everything and not (selector.names or selector.settings):
+        shared += folder.remove_unused_scripts(root, (recipe for _, recipe in pinned), write=write)
         shared += folder.remove_orphans(root, {variant.id for variant in selection.variants}, write=write)
     results, changed = [], list(shared)
-    for plan in selection.plans():
-        variant, recipe = plan.variant, plan.pinned()
+    for plan, recipe in pinned:
+        variant = plan.variant
         own = folder.update_variant(root, variant.id, recipe, write=write)
         directory = folder.variant_folder(root, variant.id)
         results.append(
@@ -49,7 +52,29 @@ def render(selector: Selector, *, check: bool = False) -> RenderReport:
             )
         )
         changed += own
-    return RenderReport(variants=tuple(results), changed=tuple(changed))
+    return RenderReport(variants=tuple(results), changed=tuple(dict.fromkeys(changed)))
+
+
+def render_standalone(selector: Selector, directory: Path) -> RenderReport:
+    """Write one variant, with all the files that it needs, into a new or empty directory."""
+    from orchestrator.inputs import require_files
+    from orchestrator.render.standalone import write_standalone
+
+    plan, *others = selector.selection.plans()
+    if others:
+        message = f"--standalone writes one variant, but {len(others) + 1} are selected"
+        raise InputError(message, fix=f"name one, such as {plan.variant.id}")
+    recipe = plan.pinned()
+    require_files(plan.variant, recipe)
+    write_standalone(directory, plan.variant, recipe)
+    result = RenderedVariant(
+        variant=plan.variant,
+        status="written",
+        locked=recipe is not plan.recipe,
+        dockerfile=directory.absolute() / folder.DOCKERFILE,
+        definition=directory.absolute() / folder.DEFINITION,
+    )
+    return RenderReport(variants=(result,), changed=(result.dockerfile, result.definition))
 
 
 def render_variant(variant: Variant, recipe: Recipe) -> None:

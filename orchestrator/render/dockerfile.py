@@ -83,7 +83,7 @@ def _helpers(steps: Sequence[Action], where: BuildContext, *, explain: bool) -> 
         yield from context.comment(context.HELPERS_COMMENT)
     if "build-env" in names:
         if explain:
-            yield "# The names with brackets are optional files: a private CA bundle and a Debian mirror's URL."
+            yield "# The names with brackets are optional: a private CA bundle and a Debian mirror's URL."
         names += [f"{name[:-1]}[{name[-1]}]" for name in context.OPTIONAL_FILES]
     if names:
         paths = [f"{where.scripts}/{name}" for name in names]

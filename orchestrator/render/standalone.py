@@ -9,7 +9,6 @@ from pathlib import Path
 
 from orchestrator import files
 from orchestrator.errors import InputError
-from orchestrator.inputs import require_files
 from orchestrator.model import Variant
 from orchestrator.recipe import Copy, Recipe, Stage, Step, is_local
 from orchestrator.render import folder
@@ -17,7 +16,6 @@ from orchestrator.render import folder
 
 def write_standalone(directory: Path, variant: Variant, recipe: Recipe) -> None:
     """Write the Dockerfile, the def and all that they read, including copied files and a local base."""
-    require_files(variant, recipe)
     directory = directory.resolve()
     if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
         raise InputError(f"{directory} already exists and is not empty", fix="name a new or empty directory")

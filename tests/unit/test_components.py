@@ -197,7 +197,7 @@ def test_only_numbas_cuda_target_holds_numpy_back(axes, held_back, tmp_path):
 def test_bundled_rocm_is_spelled_as_amd_spells_it():
     (stage,) = stages("jax-rocm-bundled")
     assert stage.base == "ubuntu:22.04"
-    assert script(stage, "rocm-install")[1:4] == ("6.0", "jammy", "gfx90a")
+    assert script(stage, "rocm-install")[1:4] == ("--version=6.0", "--suite=jammy", "--keep-gpus=gfx90a")
 
 
 @pytest.mark.parametrize(
@@ -232,8 +232,8 @@ def test_bundled_rocm_is_spelled_as_amd_spells_it():
 def test_a_source_build_suits_its_branch(image, base, ref, bazel, flags, answers):
     builder, runtime = stages(image)
     assert (builder.base, of(builder, Checkout)[0].ref) == (base, ref)
-    assert script(builder, "bazel-install")[1] == bazel
-    assert {"build_pip_package", *flags} <= set(script(builder, "tensorflow-build"))
+    assert script(builder, "bazel-install")[1] == f"--version={bazel}"
+    assert {"--target=build_pip_package", *flags} <= set(script(builder, "tensorflow-build"))
     assert answers.items() <= {env.name: env.value for env in of(builder, Env)}.items()
     assert of(runtime, Copy) == [Copy(builder.export, builder.export, stage="builder")]
     assert not of(runtime, Checkout)
@@ -244,7 +244,7 @@ def test_a_later_branch_gets_its_own_target_and_cuda(tmp_path):
     image = "matrix: {tensorflow: 2.20.0}, from: {tensorflow: source}, gpus: [A100], env: {CC_OPT_FLAGS: -O3}"
     builder, _ = components.recipe(*load_one(tmp_path, image)).stages
     assert "bazel=7.4.1" in of(builder, Conda)[0].specs
-    flags = {"wheel", "--config=cuda_wheel", "--local_resources=memory=@MEGABYTES@"}
+    flags = {"--target=wheel", "--config=cuda_wheel", "--local_resources=memory=@MEGABYTES@"}
     assert flags <= set(script(builder, "tensorflow-build"))
     assert {Env("HERMETIC_CUDNN_VERSION", "9.3.0"), Env("CC_OPT_FLAGS", "-O3")} <= set(builder.steps)
 
@@ -282,7 +282,10 @@ def test_the_builders_base_decides_amds_suite(tmp_path):
     builder, runtime = components.recipe(
         *load_one(tmp_path, f"{image}, source: {{base: 'ubuntu:22.04'}}")
     ).stages
-    assert [script(stage, "rocm-install")[2] for stage in (builder, runtime)] == ["jammy", "noble"]
+    assert [script(stage, "rocm-install")[2] for stage in (builder, runtime)] == [
+        "--suite=jammy",
+        "--suite=noble",
+    ]
 
 
 @pytest.mark.parametrize(("base", "quiet"), [("", True), ("base: example.org/cuda:1", False)])

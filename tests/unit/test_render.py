@@ -215,7 +215,8 @@ def test_every_script_and_every_defs_shell_passes_shellcheck(tmp_path):
             )
         ):
             paths.append(tmp_path / f"{path.parent.name}-{index}")
-            paths[-1].write_text(f"#!/bin/sh\n{body}\n")
+            # The sourced scripts are checked by themselves.
+            paths[-1].write_text(f"#!/bin/sh\n# shellcheck source=/dev/null\n{body}\n")
     assert len(paths) > 50
     # What stands in single quotes is meant for the step's own shell to expand.
     argv = [
