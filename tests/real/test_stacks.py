@@ -8,6 +8,12 @@ from tests.support.variants import SHIPPED
 
 pytestmark = pytest.mark.stacks
 
+WITHOUT_A_GPU = {
+    **{name: (f"{name}/load", f"{name}/compile") for name in ("jax", "tensorflow", "pytorch")},
+    "cupy": ("cupy/load", "cupy/cpu/compilation"),
+    "numba": ("numba/cpu/compilation",),
+}
+
 
 @pytest.fixture
 def project(orch, tmp_path):
@@ -25,6 +31,8 @@ def assert_proven(result, frameworks):
     for framework in frameworks:
         assert f"version/{framework}" in passed
         assert {name for name in passed if name.startswith(f"{framework}/")}
+    if "cuda" in result["axes"]:
+        assert {name for framework in frameworks for name in WITHOUT_A_GPU[framework]} <= passed
 
 
 @pytest.mark.parametrize(
@@ -34,6 +42,7 @@ def assert_proven(result, frameworks):
         ("gpu-workshop", ["cupy", "numba"]),
         ("jax-rocm7", ["jax"]),
         ("jax-cuda", ["jax"]),
+        ("pytorch-cuda", ["pytorch"]),
     ],
 )
 def test_with_apptainer(orch, project, image, frameworks):

@@ -2,41 +2,15 @@
 
 import gzip
 import random
-import re
 import struct
 import subprocess
 import sys
 
 import pytest
-from uv import find_uv_bin
 
-from orchestrator import lending
 from orchestrator.engines.tools import conda_tool
-from orchestrator.smoke import SUITES
 from orchestrator.task import Task
-
-
-def environment(folder, host, *packages, python=sys.executable):
-    env = {**lending.client_environment(host), "UV_CACHE_DIR": str(host.home / "test-wheels")}
-    subprocess.run([find_uv_bin(), "venv", "-q", "-p", python, folder], env=env, check=True)
-    subprocess.run([find_uv_bin(), "pip", "install", "-q", "-p", folder, *packages], env=env, check=True)
-    return folder / "bin/python"
-
-
-def run(python, *words, status, before="", **env):
-    """Each check's line, by its name. `before` is Python text to run first."""
-    start = f"import sys; sys.path.insert(0, {str(SUITES)!r})\n{before}\nimport run; sys.exit(run.main())"
-    argv = [python, "-B", *(("-c", start) if before else (SUITES / "run.py",)), *words]
-    ended = subprocess.run(argv, env={"PATH": "/usr/bin:/bin", **env}, capture_output=True, text=True)
-    assert ended.returncode == status, ended.stdout + ended.stderr
-    return {
-        found[1]: found[0]
-        for found in re.finditer(r"^(?:passed|failed|skipped) +(\S+).*", ended.stdout, re.M)
-    }
-
-
-def having(lines, status):
-    return {name for name, line in lines.items() if line.startswith(status)}
+from tests.support.suites import environment, having, run
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +36,7 @@ def write_mnist(folder):
 def test_jax_passes_on_the_cpu_and_trains_on_mnist_files(jax, tmp_path):
     write_mnist(tmp_path)
     lines = run(jax, "--gpu=off", f"--mnist={tmp_path}", status=0)
-    computed = ("jit", "grad", "solver", "fft", "convolution", "classifier")
+    computed = ("jit", "grad", "solver", "fft", "random", "sparse", "convolution", "recurrent", "classifier")
     assert having(lines, "passed") == {"jax/import", *(f"jax/cpu/{name}" for name in computed)}
     assert having(lines, "skipped") >= {f"jax/gpu/{name}" for name in computed}
     assert "1.000 after 10 epochs on MNIST" in lines["jax/cpu/classifier"]
@@ -70,7 +44,7 @@ def test_jax_passes_on_the_cpu_and_trains_on_mnist_files(jax, tmp_path):
 
 def test_jax_fails_when_it_falls_back_to_the_cpu(jax):
     lines = run(jax, "--vendor=amd", status=1)
-    assert having(lines, "failed") == {"jax/plugin", "jax/gpu/devices"}
+    assert having(lines, "failed") == {"jax/plugin", "jax/gpu/devices", "jax/load", "jax/compile"}
     assert having(lines, "passed") == {"jax/import"}
 
 
@@ -115,8 +89,8 @@ def test_tensorflow_1_on_python_36(host, tmp_path):
 
 @pytest.mark.stacks
 def test_cupy_and_numba_compile_for_the_target_with_no_gpu(host, tmp_path):
-    python = environment(tmp_path, host, "cupy-cuda13x==14.2.0", "numba-cuda[cu13]", "numpy<2.5")
-    kernels = {"cupy/cpu/compilation", "numba/cpu/compilation"}
+    python = environment(tmp_path, host, "cupy-cuda13x[ctk]==14.2.0", "numba-cuda[cu13]", "numpy<2.5")
+    kernels = {"cupy/cpu/compilation", "numba/cpu/compilation", "cupy/load"}
     assert (
         having(run(python, "--gpu=off", "--vendor=nvidia", "--target=sm_90", status=0), "passed") >= kernels
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
-from orchestrator import files
+from orchestrator import files, records
 from tests.rocm import emulated, installation
 from tests.support.projects import REPOSITORY
 
@@ -77,3 +77,14 @@ def test_orch_loads_and_compiles_against_real_rocm_with_no_gpu(stack, orch, buil
     assert {status for name, status in statuses.items() if "/gpu/" in name} == {"skipped"}
     (standing,) = orch("status", *selection, cwd=project).results
     assert standing["status"] == "cpu-tested"
+
+
+def test_a_framework_that_was_never_imported_is_not_cpu_tested(orch, built, tmp_path):
+    """TensorFlow for ROCm cannot be imported without ROCm. The SIF is copied without its test results."""
+    sif = built("tf-rocm-wheel", "6.0.0")
+    record = json.loads(sif.with_suffix(".json").read_text()) | {"proofs": []}
+    files.write(tmp_path / "images" / f"{sif.stem}.json", json.dumps(record))
+    copy = tmp_path / "images" / sif.name
+    copy.hardlink_to(sif)
+    assert "tensorflow could not be imported" in orch("test", copy).stdout
+    assert records.read(copy.with_suffix(".json")).verdict == "untested"

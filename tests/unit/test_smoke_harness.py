@@ -21,11 +21,14 @@ def raises(_): print("no newline", end=""); raise KeyError("x")
 def works(_): return Seen("fine", "some GPU")
 def falls_back(_): return Seen("fine", CPU)
 def says_nothing(_): return Seen("fine")
+def pollutes(_): sys.polluted = True; return Seen("fine")
+def starts_clean(_): return Seen(str(hasattr(sys, "polluted")))
 
 run.SUITES = {
     "unruly": Suite("", general=(crashes, hangs, leaves, raises), on_gpu=(works, falls_back, says_nothing)),
     "absent": Suite("no_such_module", general=(works,)),
     "leaked": Suite("stray"),
+    "no_gpu": Suite("", general=(pollutes,), on_gpu=(falls_back, works), preflight=(starts_clean,)),
 }
 sys.exit(run.main())
 """
@@ -50,6 +53,12 @@ def test_each_kind_of_misbehaviour_fails_its_own_check(tmp_path):
         "unruly/gpu/falls_back": ("failed", "it ran on the CPU, not on a GPU"),
         "unruly/gpu/says_nothing": ("failed", "it ran on the CPU, not on a GPU"),
     }
+
+
+def test_preflight_checks_get_a_new_process_and_run_even_if_no_gpu_is_found(tmp_path):
+    found = results(tmp_path, "no_gpu")
+    assert found["no_gpu/gpu/works"] == ("skipped", "no_gpu/gpu/falls_back failed")
+    assert found["no_gpu/starts_clean"] == ("passed", "False")
 
 
 def test_a_module_must_import_and_be_the_images_own(tmp_path):

@@ -1,0 +1,53 @@
+"""How an image's status follows from its test runs."""
+
+from functools import reduce
+
+import pytest
+
+from orchestrator import records
+from orchestrator.artifact import Artifact, Profile, Proof
+from orchestrator.cli.delivering import require_tested
+from orchestrator.errors import OrchError
+from orchestrator.model import Check
+
+IMAGE = Artifact(
+    id="x", image="x", axes={}, engine="apptainer", location="x.sif", digest="d", size=1, profile=Profile()
+)
+
+
+def run(imported, compiled):
+    statuses = {"start": "passed", "tensorflow/import": imported, "tensorflow/compile": compiled}
+    return Proof(
+        digest="d", at="", checks=tuple(Check(name=name, status=it) for name, it in statuses.items())
+    )
+
+
+WITHOUT_ROCM, WITH_ROCM, WITH_BROKEN_ROCM = (
+    run("skipped", "skipped"),
+    run("passed", "passed"),
+    run("passed", "failed"),
+)
+
+
+def after(*runs):
+    return reduce(records.with_proof, runs, IMAGE)
+
+
+@pytest.mark.parametrize(
+    ("runs", "verdict", "kept"),
+    [
+        ([], "untested", 0),
+        ([WITHOUT_ROCM, WITHOUT_ROCM], "untested", 1),
+        ([WITHOUT_ROCM, WITH_ROCM], "cpu-tested", 1),
+        ([WITH_ROCM, WITHOUT_ROCM, WITHOUT_ROCM], "cpu-tested", 2),
+        ([WITH_BROKEN_ROCM, WITHOUT_ROCM], "failed", 2),
+        ([WITH_BROKEN_ROCM, WITHOUT_ROCM, WITH_ROCM], "cpu-tested", 1),
+    ],
+)
+def test_a_run_without_the_hosts_rocm_neither_tests_the_framework_nor_erases_a_result(runs, verdict, kept):
+    assert (after(*runs).verdict, len(after(*runs).proofs)) == (verdict, kept)
+
+
+def test_the_refusal_to_push_gives_the_reason():
+    with pytest.raises(OrchError, match="tensorflow cannot be imported without the host's GPU libraries"):
+        require_tested(after(WITHOUT_ROCM))
