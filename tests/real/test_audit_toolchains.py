@@ -126,6 +126,11 @@ def test_bitcode_from_a_newer_llvm_than_the_frameworks(root, rocm):
     assert said(root, rocm=rocm) == []
     library(root / PLUGIN, ["libamdhip64.so.6"], sections={".rodata": b"LLVM 20.0.0git\0"})
     only(said(root, rocm=rocm), "has LLVM 20", "ocml.bc from LLVM 21.1.8")
+    for distribution in ("jax", "jaxlib", "jax_rocm60_plugin"):
+        package(root / SITE, distribution, "0.7.1")  # it has bitcode of its own
+    assert not [
+        line for level in ("error", "warning") for line in said(root, level, rocm=rocm) if ".bc" in line
+    ]
 
 
 @pytest.mark.parametrize(
