@@ -22,11 +22,12 @@ def main() -> None:
     parser.add_argument("patterns", nargs="*", default=["*"], help="run only the faults whose names match")
     parser.add_argument("--jobs", type=int, default=1, help="how many trials run at once")
     parser.add_argument("--older", type=Path, help="cuda: the directory that holds the older wheels")
+    parser.add_argument("--faults", type=Path, help="another list of faults than the vendor's own")
     options = parser.parse_args()
     vendor = importlib.import_module(f"bench.faults.{options.vendor}")
     faults = [
         fault
-        for fault in score.read(Path(__file__).with_name(f"{options.vendor}.toml"))
+        for fault in score.read(options.faults or Path(__file__).with_name(f"{options.vendor}.toml"))
         if any(fnmatch.fnmatch(fault.name, pattern) for pattern in options.patterns)
     ]
     if not faults:
