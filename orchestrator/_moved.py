@@ -6,10 +6,12 @@ All paths are relative to `orchestrator`. A target is imported only when its old
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -18,6 +20,13 @@ MODULES: dict[str, str] = {
     # Rendering, components and engines
     # ---
     # Commands, plans and reports
+    "cache": "commands.clean",
+    "cli.delivering": "commands.delivery",
+    "cli.hints": "commands.selection",
+    "cli.selection": "commands.selection",
+    "standing": "commands.status",
+    "touched": "commands.changed",
+    "workflow": "commands.build",
     # ---
     # Sites, delivery and the matrix
     # ---
@@ -31,6 +40,29 @@ NAMES: dict[str, str] = {
     # Rendering, components and engines
     # ---
     # Commands, plans and reports
+    "build:Build": "_moved:Build",
+    "cli.delivering:NoContainer": "cli.options:NoContainer",
+    "cli.delivering:NoHttps": "cli.options:NoHttps",
+    "cli.delivering:SelectOrSif": "cli.options:SelectOrSif",
+    "cli.delivering:built_images": "_moved:built_images",
+    "cli.delivering:misfits": "sites.compat:delivery_warnings",
+    "cli.delivering:pulled_image": "_moved:pulled_image",
+    "cli.hints:build_command": "_moved:build_command",
+    "cli.options:failure": "_moved:failure_fields",
+    "cli.selection:choose": "_moved:choose",
+    "cli.selection:sites_of": "_moved:sites_of",
+    "cli.test:Outcome": "commands.test:SmokeReport",
+    "cli.test:Request": "_moved:SmokeRequest",
+    "cli.test:Subject": "commands.test:SmokeTarget",
+    "cli.test:run_here": "_moved:run_smoke_request",
+    "engines.order:BOOTSTRAPPED": "artifact:BOOTSTRAPPED",
+    "report.summary:Result": "_moved:JsonResult",
+    "report.summary:show_builds": "_moved:show_builds",
+    "report.summary:write_job_summary": "_moved:write_job_summary",
+    "standing:standing": "_moved:standing",
+    "workflow:Outcome": "commands.results:Outcome",
+    "workflow:Plan": "_moved:BuildSettingsWithSites",
+    "workflow:build_all": "_moved:build_all",
     # ---
     # Sites, delivery and the matrix
     "matrix.image:MAX_RULES": "matrix.axes:MAX_RULES",
@@ -66,6 +98,127 @@ NAMES: dict[str, str] = {
 
 
 # Adapters for commands, plans and reports
+
+JsonResult = Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildSettingsWithSites:
+    options: Any
+    sites: Any
+    jobs: int = 1
+    test: bool = True
+    ignore_errors: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class SmokeRequest:
+    gpu: Any
+    site: Any
+    sites: Any
+    mnist: Any
+    limit: int
+
+
+class Build:
+    def __init__(self, variant: Any, recipe: Any, profile: Any, options: Any, locker: Any, host: Any) -> None:
+        from orchestrator.plan import Plan
+        from orchestrator.records import log_path
+
+        self.attempts, self.log = 0, log_path(variant.root, variant.id, "build")
+        self._plan, self._arguments = Plan.of(variant, {}), (options, locker, host)
+        vars(self._plan).update(recipe=recipe, spec=profile)
+
+    def run(self, task: Any) -> Any:
+        from orchestrator.build import ImageBuilder
+        from orchestrator.commands.render import render_variant
+
+        builder = ImageBuilder(self._plan, *self._arguments, task)
+        try:
+            with builder.exclusive():
+                pins = builder.lock()
+                render_variant(self._plan.variant, self._plan.pinned(pins))
+                stored = builder.up_to_date(pins)
+                return builder.reuse(stored) if stored else builder.build_and_record(pins)
+        finally:
+            self.attempts = builder.attempts
+
+
+def build_all(variants: Any, plan: Any, host: Any, task: Any) -> Any:
+    from orchestrator.commands.build import BuildSettings, build_plans
+    from orchestrator.plan import Plan
+
+    settings = BuildSettings(
+        options=plan.options, jobs=plan.jobs, test=plan.test, ignore_errors=plan.ignore_errors
+    )
+    return build_plans([Plan.of(variant, plan.sites) for variant in variants], settings, host, task)
+
+
+def standing(variant: Any, artifact: Any, sites: Any, host: Any) -> Any:
+    from orchestrator.commands.status import variant_status
+    from orchestrator.plan import Plan
+
+    return variant_status(Plan.of(variant, sites), artifact, host)
+
+
+def run_smoke_request(subjects: Any, request: Any, host: Any, task: Any) -> Any:
+    from orchestrator.commands.test import SmokeSettings, run_here
+
+    settings = SmokeSettings(gpu=request.gpu.value, mnist=request.mnist, limit=request.limit)
+    return run_here(subjects, settings, request.site, request.sites, host, task)
+
+
+def _selector(names: Any, file: Any, settings: Any = None, everything: bool = False, site: Any = None) -> Any:
+    from orchestrator.commands.selection import Selector
+
+    return Selector(names or (), file, settings or (), everything, site)
+
+
+def choose(select: Any, file: Any, settings: Any = None, everything: bool = False, site: Any = None) -> Any:
+    return _selector(select, file, settings, everything, site).selection
+
+
+def sites_of(file: Any) -> Any:
+    return _selector((), file).sites
+
+
+def build_command(names: Any, file: Any, settings: Any, everything: bool, site: Any, engine: Any) -> Any:
+    return _selector(names, file, settings, everything, site).build_command(engine)
+
+
+def built_images(select: Any, chosen: Any, settings: Any, everything: bool, engine: Any) -> Any:
+    from orchestrator.commands.delivery import select_built
+
+    selector = _selector(select, chosen.matrix.path, settings, everything, chosen.site and chosen.site.name)
+    vars(selector)["selection"] = chosen
+    return select_built(selector, engine)[0]
+
+
+def pulled_image(select: Any) -> Any:
+    from orchestrator.commands.sif_file import verified_image
+
+    return verified_image(Path(select[0])) if len(select or ()) == 1 and select[0].endswith(".sif") else None
+
+
+def failure_fields(error: Any, host: Any) -> Any:
+    from orchestrator.commands.results import Failure
+
+    failure = Failure.of(error, host)
+    return vars(failure) | {"lines": list(failure.lines)}
+
+
+def show_builds(results: Any) -> None:
+    from orchestrator.commands.results import BuildReport
+    from orchestrator.report.summary import show_build_reports
+
+    show_build_reports([*map(BuildReport.from_json, results)])
+
+
+def write_job_summary(results: Any, host: Any) -> None:
+    from orchestrator.commands.results import BuildReport
+    from orchestrator.report.summary import append_builds_to_job_summary
+
+    append_builds_to_job_summary([*map(BuildReport.from_json, results)], host)
 
 
 # Adapters for sites, delivery and the matrix

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import Literal
 
 from orchestrator.model import Check, Vendor
 
 EngineName = Literal["apptainer", "docker"]
+
+# Part of the record format: a record's `base` ends with this if the base was bootstrapped.
+BOOTSTRAPPED = "bootstrapped from Debian's packages"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +37,7 @@ class Proof:
     site: str = ""
     gpu: str = ""  # the GPU on which the GPU checks ran; "" when they did not
     driver: str = ""
+    stale: tuple[str, ...] = ()  # the fields of the image's profile that have changed since this run
 
     @property
     def passed(self) -> bool:
@@ -77,6 +81,23 @@ class Artifact:
     proofs: tuple[Proof, ...] = ()  # oldest first; see Proof.replaces
     pushed: tuple[str, ...] = ()  # references from which it can be pulled
 
+    def with_spec(self, spec: Profile) -> Artifact:
+        """Return the same image with other tests or sites. Its test results are kept, and marked as stale."""
+        changed = {
+            each.name for each in fields(spec) if getattr(spec, each.name) != getattr(self.profile, each.name)
+        }
+        runs = tuple(replace(run, stale=tuple(sorted({*run.stale, *changed}))) for run in self.proofs)
+        return replace(self, profile=spec, proofs=runs)
+
+    @property
+    def bootstrapped(self) -> bool:
+        return self.base.endswith(BOOTSTRAPPED)
+
+    @property
+    def needs_testing(self) -> bool:
+        """Return whether the image has yet to pass with its current tests and sites."""
+        return self.verdict in ("untested", "failed") or all(run.stale for run in self.proofs)
+
     @property
     def verdict(self) -> Literal["untested", "failed", "cpu-tested", "gpu-tested"]:
         """The overall test status of the image.
@@ -87,6 +108,7 @@ class Artifact:
         proofs = [proof for proof in self.proofs if proof.digest == self.digest]
         if not all(proof.passed for proof in proofs):
             return "failed"
+        proofs = [proof for proof in proofs if "tests" not in proof.stale]  # those passed other tests
         if all(proof.not_imported for proof in proofs):
             return "untested"
         return "gpu-tested" if any(proof.gpu for proof in proofs) else "cpu-tested"

@@ -1,143 +1,159 @@
-"""Builds one variant: locks it, renders it, has an engine make it unless it is current, and records it."""
+"""Provides the steps of one variant's build. `commands/build.py` calls them in order."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import shutil
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from orchestrator import files, fingerprint, lock, records, units
-from orchestrator.artifact import Artifact, EngineName, Profile
-from orchestrator.engines.order import BOOTSTRAPPED, Built, Order
+from orchestrator import files, fingerprint, records, units
+from orchestrator.artifact import Artifact, EngineName
+from orchestrator.engines.base import ENGINES
+from orchestrator.engines.order import Built, Order
 from orchestrator.errors import OrchError
 from orchestrator.host import Host
 from orchestrator.inputs import inputs_of, recipe_digest
-from orchestrator.model import Variant
-from orchestrator.recipe import Recipe
-from orchestrator.render import folder
+from orchestrator.lock import Lock, Locker
+from orchestrator.plan import Plan
 from orchestrator.retry import retrying
 from orchestrator.task import Task
 
 if TYPE_CHECKING:
     from orchestrator.diagnose import Diagnosis
 
-_SILENCE_SECONDS = 3600  # with no timeout given, a step that prints nothing for this long has hung
+_Result = TypeVar("_Result")
+
+_SILENCE_SECONDS = 3600  # without a timeout, a step that prints nothing for this long counts as hung
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """How to build one image."""
+
     engine: EngineName = "apptainer"
-    sif: bool = False  # with Docker, export a SIF too
+    sif: bool = False  # with Docker, also export a SIF
     retries: int = 3
-    locked: bool = False
-    force: bool = False
-    fresh: str | None = None  # a new word for each command that must use no earlier cached step
+    locked: bool = False  # fail if the lock is missing or stale
+    force: bool = False  # rebuild even if the image is up to date
+    fresh: str | None = None  # a new cache namespace, so that no step cached earlier is used
     may_bootstrap: bool = True
     network: str | None = None
-    timeout: int | None = None
-    sharing: int = 1  # builds that run at once, and divide the memory between them
+    timeout: int | None = None  # seconds for one attempt
+    sharing: int = 1  # the number of parallel builds, which divide the cores and the memory
 
 
-class Build:
-    """After `run`, whether it returned or raised, `attempts` counts them: none for a current image."""
+class ImageBuilder:
+    """Locks, builds and records one variant. Call its steps inside `exclusive()`.
 
-    def __init__(
-        self,
-        variant: Variant,
-        recipe: Recipe,
-        profile: Profile,
-        options: Options,
-        locker: lock.Locker,
-        host: Host,
-    ) -> None:
+    `attempts` counts the attempts so far, also after an error. It is 0 if the image was up to date.
+    """
+
+    def __init__(self, plan: Plan, options: Options, locker: Locker, host: Host, task: Task) -> None:
         self.attempts = 0
-        self.log = records.log_path(variant.root, variant.id, "build")
-        self._variant = variant
-        self._recipe = recipe
-        self._profile = profile
+        self.log = records.log_path(plan.variant.root, plan.variant.id, "build")
+        self._plan = plan
+        self._variant = plan.variant
         self._options = options
         self._locker = locker
         self._host = host
+        self._task = task
+        self._engine = ENGINES[options.engine]
         self._cpus = max(host.cpus // options.sharing, 1)
-        self._engines: list[EngineName] = [options.engine]
-        if options.engine == "docker" and options.sif:
-            self._engines.append("apptainer")
+        self._memory = host.memory // options.sharing
+        self._cleanup = contextlib.ExitStack()
+        self._logged: Task | None = None
 
-    def run(self, task: Task) -> Artifact:
-        """The image; of two, the SIF."""
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Wait for any other build of this variant, and remove what killed builds left behind."""
         images = records.images_folder(self._variant.root)
-        with files.locked(images / ".locks" / f"{self._variant.id}.build", waiting=task.check_cancelled):
+        lock_file = images / ".locks" / f"{self._variant.id}.build"
+        with files.locked(lock_file, waiting=self._task.check_cancelled), self._cleanup:
             files.sweep(images)
-            if (stored := self._usable_lock()) and (current := self._current(stored)):
-                return current
-            with task.logging_to(self.log) as logged:
-                try:
-                    return retrying(
-                        lambda: self._attempt(logged), logged, self._options.retries, remedy=self._remedy
-                    )
-                except OrchError as error:
-                    logged.log(f"error: {error}")
-                    raise
+            try:
+                yield
+            except OrchError as error:
+                if self._logged:
+                    self._logged.log(f"error: {error}")
+                raise
 
-    def _usable_lock(self) -> lock.Lock | None:
-        path = lock.lock_path(self._variant.root, self._variant.id)
-        stored = lock.read(path)
-        if stored and self._locker.is_current(stored, self._recipe):
+    def lock(self) -> Lock:
+        """Return the variant's lock, and create it first if it is missing or stale."""
+        plan = self._plan
+        stored = plan.stored_lock()
+        if stored and self._locker.is_current(stored, plan.recipe):
             return stored
         if self._options.locked:
-            message = f"the lock is {'stale' if stored else 'missing'}, and --locked forbids making it"
-            raise OrchError(message, fix=f"run 'orch lock {self._variant.id}', and commit {path.name}")
-        return None
+            message = f"the lock is {'stale' if stored else 'missing'}, and --locked forbids updating it"
+            raise OrchError(
+                message, fix=f"run 'orch lock {plan.variant.id}', and commit {plan.lock_path.name}"
+            )
 
-    def _current(self, pins: lock.Lock) -> Artifact | None:
+        def attempt(task: Task) -> Lock:
+            task.step("lock")
+            return self._locker.lock(plan.variant, plan.recipe, task)[0]
+
+        pins = self._with_retries(attempt)
+        self.attempts -= 1  # the build continues the attempt that succeeded
+        return pins
+
+    def up_to_date(self, pins: Lock) -> list[Artifact]:
+        """Return the stored images if all of them are up to date, and otherwise none. This writes nothing."""
         variant, options = self._variant, self._options
-        recipe = lock.pinned(self._recipe, pins)
-        folder.update_scripts(variant.root)
-        folder.update_variant(variant.root, variant.id, recipe)
         if options.force or options.fresh:
-            return None
-        inputs = inputs_of(variant, recipe, self._host)
-        for engine in self._engines:
-            found = records.load(variant.root, variant.id, engine)
-            if (
-                not found
-                or found.inputs != inputs
-                or (BOOTSTRAPPED in found.base and not options.may_bootstrap)
-            ):
-                return None
-            if engine == "docker":
-                from orchestrator.engines.docker_build import is_present
+            return []
+        inputs = inputs_of(variant, self._plan.pinned(pins), self._host)
+        images = []
+        for engine in self._engine.outputs(sif=options.sif):
+            image = records.load(variant.root, variant.id, engine)
+            if not image or image.inputs != inputs or (image.bootstrapped and not options.may_bootstrap):
+                return []
+            if not ENGINES[engine].is_present(image, self._host):
+                return []
+            images.append(image)
+        return images
 
-                if not is_present(found, self._host):
-                    return None
-            records.settle(variant.root, found)
-            if found.profile != self._profile:  # other tests or targets: the same image, yet to be proven
-                found = records.update(
-                    variant.root, found, lambda old: replace(old, profile=self._profile, proofs=())
-                )
-        return found
+    def reuse(self, images: list[Artifact]) -> Artifact:
+        """Record the current tests and sites for images that are up to date, and return the last image."""
+        root, spec = self._variant.root, self._plan.spec
+        self.attempts = 0
+        for image in images:
+            records.settle(root, image)
+        return [records.respecify(root, image, spec) for image in images][-1]
 
-    def _remedy(self, fault: Diagnosis) -> bool:
-        if fault.kind != "build-oom" or self._cpus == 1:
+    def build_and_record(self, pins: Lock) -> Artifact:
+        """Build the image and store it with its record and SBOM. If there are two images, return the SIF."""
+        return self._with_retries(lambda task: self._build_once(pins, task))
+
+    def _with_retries(self, work: Callable[[Task], _Result]) -> _Result:
+        # The log is opened only now, so that an up-to-date image keeps the log of its build.
+        logged = self._logged = self._logged or self._cleanup.enter_context(self._task.logging_to(self.log))
+        timeout = self._options.timeout or self._variant.timeout
+
+        def attempt() -> _Result:
+            self.attempts += 1
+            return work(logged.limited(timeout) if timeout else replace(logged, silence=_SILENCE_SECONDS))
+
+        return retrying(attempt, logged, self._options.retries - self.attempts, remedy=self._halve_jobs)
+
+    def _halve_jobs(self, failure: Diagnosis) -> bool:
+        """Halve the parallel jobs after an out-of-memory kill, and return whether a retry can help.
+
+        A source build runs as many jobs as both its cores and its memory allow, so both are halved.
+        """
+        if failure.kind != "build-oom" or self._cpus == 1:
             return False
         self._cpus //= 2
+        self._memory //= 2
         return True
 
-    def _attempt(self, task: Task) -> Artifact:
+    def _build_once(self, pins: Lock, task: Task) -> Artifact:
         variant, options = self._variant, self._options
-        self.attempts += 1
-        timeout = options.timeout or variant.timeout
-        task = task.limited(timeout) if timeout else replace(task, silence=_SILENCE_SECONDS)
-        if not (pins := self._usable_lock()):
-            task.step("lock")
-            pins, _ = self._locker.lock(variant, self._recipe, task)
-            if current := self._current(pins):
-                self.attempts = 0
-                return current
-        recipe = lock.pinned(self._recipe, pins)
+        recipe = self._plan.pinned(pins)
         inputs = inputs_of(variant, recipe, self._host)
         with files.scratch(records.images_folder(variant.root)) as work:
             order = Order(
@@ -149,30 +165,21 @@ class Build:
                 host=self._host,
                 task=task,
                 cpus=self._cpus,
-                memory=self._host.memory // options.sharing,
+                memory=self._memory,
                 credentials=variant.credentials,
                 may_bootstrap=options.may_bootstrap,
-                generation=self._generation(),
+                generation=self._cache_namespace(),
                 network=options.network,
             )
-            results = list(zip(self._engines, self._make(order), strict=True))
+            images = self._engine.build(order, sif=options.sif)
             if inputs != inputs_of(variant, recipe, self._host):
                 raise OrchError("the base or a copied file changed during the build", fix="build again")
             self._save_exports(order.exports)
+            results = zip(self._engine.outputs(sif=options.sif), images, strict=True)
             return [self._record(engine, built, inputs, pins, order) for engine, built in results][-1]
 
-    def _make(self, order: Order) -> list[Built]:
-        if self._options.engine == "apptainer":
-            from orchestrator.engines import apptainer_build
-
-            return [apptainer_build.build(order)]
-        from orchestrator.engines import docker_build
-
-        built = docker_build.build(order)
-        return [built, docker_build.export(built, order)] if self._options.sif else [built]
-
-    def _generation(self) -> str:
-        """After a build with no cache, later ones go on from its steps rather than from the older ones."""
+    def _cache_namespace(self) -> str:
+        """Return the cache namespace. After a build with --no-cache, later builds reuse its steps."""
         path = (
             self._host.home / "generations" / fingerprint.of(str(self._variant.root), self._variant.id)[:32]
         )
@@ -190,20 +197,20 @@ class Build:
             os.rename(exports, target)
 
     def _record(
-        self, engine: EngineName, built: Built, inputs: dict[str, str], pins: lock.Lock, order: Order
+        self, engine: EngineName, built: Built, inputs: dict[str, str], pins: Lock, order: Order
     ) -> Artifact:
         from orchestrator.sbom import sbom
 
-        variant, is_sif = self._variant, engine == "apptainer"
+        variant = self._variant
         artifact = Artifact(
             id=variant.id,
             image=variant.image,
             axes=variant.axes,
             engine=engine,
-            location=str(records.sif_path(variant.root, variant.id)) if is_sif else built.location,
+            location=str(records.sif_path(variant.root, variant.id)) if built.sif else built.location,
             digest=built.digest,
             size=built.size,
-            profile=self._profile,
+            profile=self._plan.spec,
             built_at=units.now(),
             recipe_digest=recipe_digest(inputs),
             inputs=inputs,
@@ -215,4 +222,4 @@ class Build:
         files.write(
             records.sbom_path(variant.root, variant.id, engine), sbom(artifact, pins, order.inventory)
         )
-        return records.publish(variant.root, artifact, order.sif if is_sif else None)
+        return records.publish(variant.root, artifact, built.sif)

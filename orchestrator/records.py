@@ -43,7 +43,11 @@ def record_path(root: Path, variant_id: str, engine: EngineName) -> Path:
 def to_json(artifact: Artifact) -> str:
     """Serialize a record. A SIF is recorded by file name only, so the directory can be moved or copied."""
     location = artifact.location if artifact.engine == "docker" else Path(artifact.location).name
-    return json.dumps({"format": FORMAT, **asdict(artifact), "location": location}, indent=1) + "\n"
+    data: dict[str, Any] = {"format": FORMAT, **asdict(artifact), "location": location}
+    for run in data["proofs"]:
+        if not run["stale"]:
+            del run["stale"]  # so that earlier releases of orch can read the record
+    return json.dumps(data, indent=1) + "\n"
 
 
 def read(path: Path) -> Artifact | None:
@@ -62,7 +66,13 @@ def _artifact(data: dict[str, Any], folder: Path) -> Artifact:
     del data["format"]
     profile = data["profile"] | {key: tuple(data["profile"][key]) for key in ("gpus", "sites")}
     proofs = (
-        Proof(**proof | {"checks": tuple(Check(**check) for check in proof["checks"])})
+        Proof(
+            **proof
+            | {
+                "checks": tuple(Check(**check) for check in proof["checks"]),
+                "stale": tuple(proof.get("stale", ())),
+            }
+        )
         for proof in data["proofs"]
     )
     data |= {"profile": Profile(**profile), "proofs": tuple(proofs), "pushed": tuple(data["pushed"])}
@@ -129,6 +139,11 @@ def update(root: Path, artifact: Artifact, change: Callable[[Artifact], Artifact
         files.write(path, to_json(changed))
         _pending(path).unlink(missing_ok=True)
         return changed
+
+
+def respecify(root: Path, artifact: Artifact, spec: Profile) -> Artifact:
+    """Store other tests or sites for the same image, and keep its test results."""
+    return artifact if artifact.profile == spec else update(root, artifact, lambda old: old.with_spec(spec))
 
 
 def settle(root: Path, artifact: Artifact) -> None:

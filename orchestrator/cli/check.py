@@ -1,4 +1,4 @@
-"""orch check: can these versions work together, and on the site?"""
+"""Defines the options and output of `orch check`."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from orchestrator.cli import options
+from orchestrator.commands.selection import Selector
 from orchestrator.model import Finding, status_of
 from orchestrator.report import console
 
-_MOST_IDS = 8  # named above one finding; the table has them all
+EXAMPLES = ("orch check jax-rocm --set rocm=6.3.1 --site frontier",)
+_MOST_IDS = 8  # the most ids listed above one finding; the table lists all of them
 
 
 def check(
@@ -20,28 +22,22 @@ def check(
     site: options.SiteName = None,
     as_json: options.Json = False,
 ) -> None:
-    """Say whether the versions can work together, and on the site. Needs no network and no engine."""
-    from orchestrator import components
-    from orchestrator.cli.selection import choose
+    """Check that the versions work together and on the site. This needs no network and no engine."""
+    from orchestrator.commands.check import check
 
-    selection = choose(select, file, settings, everything, site)
-    found = {variant.id: components.check(variant, selection.matrix.sites) for variant in selection.variants}
+    reports = check(Selector(select or (), file, settings or (), everything, site))
     if as_json:
         console.show_json(
-            {
-                **options.identity(variant),
-                "status": status_of(found[variant.id]),
-                "findings": found[variant.id],
-            }
-            for variant in selection.variants
+            options.identity(each.variant) | {"status": each.status, "findings": each.findings}
+            for each in reports
         )
     else:
-        _show(found)
-    options.finish(failed=any(status_of(findings) == "error" for findings in found.values()))
+        _show({each.variant.id: each.findings for each in reports})
+    options.finish(failed=any(each.status == "error" for each in reports))
 
 
 def _show(found: Mapping[str, Sequence[Finding]]) -> None:
-    """Each finding once, under the variants that have it."""
+    """Print each finding once, under the variants that have it."""
     owners: dict[Finding, list[str]] = {}
     for name, findings in found.items():
         for finding in findings:

@@ -1,16 +1,16 @@
-"""`orch clean`."""
+"""Defines the options and output of `orch clean`."""
 
 from __future__ import annotations
 
 from dataclasses import asdict
 from typing import Annotated
 
-import typer
-
 from orchestrator import units
 from orchestrator.cli import options
 from orchestrator.host import Host
 from orchestrator.report import console
+
+EXAMPLES = ("orch clean --max-size 20G",)
 
 _SMALL = 1_000_000  # the table has one row for all the steps below this size
 
@@ -18,22 +18,25 @@ _SMALL = 1_000_000  # the table has one row for all the steps below this size
 def clean(
     max_size: Annotated[
         str | None,
-        typer.Option(metavar="SIZE", help="Remove the least recently used until this is left: 20G."),
+        options.value("SIZE", "Remove the least recently used entries until SIZE is left, such as 20G."),
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Empty the cache. Built images stay.")] = False,
+    everything: Annotated[bool, options.flag("--all", "Empty the cache. Built images are kept.")] = False,
     engine: Annotated[
-        options.Engine, typer.Option(help="With docker and --all, also the steps cached in the daemon.")
+        options.Engine,
+        options.value(
+            "ENGINE", "With docker and --all, also remove the steps cached in the daemon.", "--engine"
+        ),
     ] = options.Engine.apptainer,
     as_json: options.Json = False,
 ) -> None:
     """Show what the cache holds, and prune it."""
-    from orchestrator import cache
+    from orchestrator.commands.clean import prune, prune_docker
 
     host = Host.current()
     limit = 0 if everything else units.parse_size(max_size) if max_size else None
-    found = cache.prune(host, limit)
+    found = prune(host, limit)
     if everything and engine == options.Engine.docker:
-        console.tell(f"removed {len(list(cache.prune_docker(host)))} cached steps and volumes from Docker")
+        console.tell(f"removed {len(list(prune_docker(host)))} cached steps and volumes from Docker")
     if as_json:
         console.show_json(map(asdict, found))
         return

@@ -1,163 +1,91 @@
-"""`orch deploy`: images, modules and wrappers to a folder, here or on a cluster."""
+"""Defines the options and output of `orch deploy`."""
 
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from orchestrator.artifact import Artifact
-from orchestrator.cli import delivering, options, selection
-from orchestrator.errors import InputError
+from orchestrator.cli import options
+from orchestrator.cli.options import flag, value
+from orchestrator.commands.selection import Selector
 from orchestrator.host import Host
-from orchestrator.model import Variant
 from orchestrator.report import console
-from orchestrator.sites import Site
-from orchestrator.task import Event
 from orchestrator.units import format_size
 
 if TYPE_CHECKING:
-    from orchestrator.deliver.deploy import Deployed
-    from orchestrator.deliver.release import Release
+    from orchestrator.commands.deploy import DeployReport
 
-
-@dataclass(frozen=True)
-class _Plan:
-    subject: Artifact | Variant
-    site: Site
-    release: Release
+EXAMPLES = ("orch deploy jax-rocm --site frontier --to frontier:/lustre/images",)
 
 
 def deploy(
-    to: Annotated[str, typer.Option(metavar="DIR|HOST:DIR", help="Where the cluster's nodes can read it.")],
-    select: delivering.SelectOrSif = None,
+    to: Annotated[str, value("DIR|HOST:DIR", "Deploy to this directory, which the compute nodes can read.")],
+    select: options.SelectOrSif = None,
     file: options.File = options.MATRIX_FILE,
     settings: options.Set = None,
     everything: options.All = False,
     site: options.SiteName = None,
-    wrap: Annotated[list[str] | None, typer.Option(metavar="PROGRAM", help="A further wrapper.")] = None,
-    tcl: Annotated[bool, typer.Option("--tcl", help="A Tcl modulefile, for Environment Modules.")] = False,
+    wrap: Annotated[list[str] | None, value("PROGRAM", "Also create a wrapper for PROGRAM.")] = None,
+    tcl: Annotated[bool, flag("--tcl", "Install a Tcl modulefile, for Environment Modules.")] = False,
     keep: Annotated[
-        int | None, typer.Option(min=1, help="Remove all but this many releases, even if jobs use them.")
+        int | None, value("N", "Keep only N releases, even if running jobs use the others.", min=1)
     ] = None,
-    ssh: Annotated[str, typer.Option(envvar="ORCH_SSH", help="The ssh command, with its options.")] = "ssh",
-    no_container: delivering.NoContainer = False,
-    force: Annotated[bool, typer.Option("--force", help="Even if its tests failed.")] = False,
+    ssh: Annotated[
+        str, value("COMMAND", "Connect with this ssh command and its options.", envvar="ORCH_SSH")
+    ] = "ssh",
+    no_container: options.NoContainer = False,
+    force: Annotated[bool, flag("--force", "Deploy even if the image failed its tests.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Put built images where a cluster can 'module load' them. It needs no orch there."""
-    from orchestrator.deliver import deploy as deploying
-    from orchestrator.deliver import remote
+    """Install built images on a cluster for 'module load'. orch need not be installed there."""
+    from orchestrator.commands.deploy import Destination, deploy, prepare_deployments
 
-    target = remote.parse_target(to)
-    try:
-        ssh_words = shlex.split(ssh) or ["ssh"]
-    except ValueError as error:
-        raise InputError(f"cannot read --ssh: {error}", fix="write it as in --ssh 'ssh -p 2222'") from None
-    programs = wrap or ()
-    if pulled := None if no_container else delivering.pulled_image(select):
-        plans = [_container_plan(pulled, site, selection.sites_of(file), programs, force)]
-    else:
-        chosen = selection.choose(select, file, settings, everything, site)
-        sites = chosen.matrix.sites
-        if no_container:
-            plans = [_native_plan(variant, site, sites, programs) for variant in chosen.variants]
-        else:
-            built = delivering.built_images(select, chosen, settings, everything, options.Engine.apptainer)
-            plans = [_container_plan(artifact, site, sites, programs, force) for artifact in built]
-
-    host = Host.current()
-    done = []
-    # The login comes first, since the live display would draw over its prompt.
-    with remote.connected(target, ssh_words, host) as far_end, options.working(host) as task:
-        for plan in plans:
-            own = replace(task, subject=plan.release.id)
-            done.append((plan, deploying.deploy(far_end, plan.release, own, tcl=tcl, keep=keep)))
-            task.report(Event("done", plan.release.id))
-    if as_json:
-        console.show_json(_result(plan, deployed, target.machine) for plan, deployed in done)
-        return
-    narrowing = [f"--set={setting}" for setting in settings or ()]
-    narrowing += [] if file == options.MATRIX_FILE else [f"--file={file}"]
-    for plan, deployed in done:
-        selector = console.short(pulled.location) if pulled else plan.subject.id
-        _show(plan, deployed, target.machine, [selector, *narrowing])
-
-
-def _container_plan(
-    artifact: Artifact, name: str | None, sites: Mapping[str, Site], programs: Sequence[str], force: bool
-) -> _Plan:
-    from orchestrator.deliver.release import container_release
-    from orchestrator.smoke import SUITES
-
-    site = delivering.site_for(name, artifact.profile, sites)
-    warnings = delivering.misfits(site, artifact.profile, artifact)
-    if artifact.verdict == "untested":
-        warnings.append(f"{artifact.id} {delivering.why_untested(artifact)}")
-    elif not force:
-        delivering.require_tested(artifact)
-    for warning in warnings:
-        console.tell(warning, "warning")
-    for note in site.notes:
-        console.tell(note, "note")
-    return _Plan(artifact, site, container_release(artifact, site, suites=SUITES, programs=programs))
-
-
-def _native_plan(
-    variant: Variant, name: str | None, sites: Mapping[str, Site], programs: Sequence[str]
-) -> _Plan:
-    from orchestrator import components, lock, records
-    from orchestrator.deliver.native import left_out, native_release
-    from orchestrator.smoke import SUITES
-
-    profile = components.profile(variant, sites)
-    site = delivering.site_for(name, profile, sites)
-    recipe = lock.pinned(
-        components.recipe(variant, sites), lock.read(lock.lock_path(variant.root, variant.id))
+    host, selector = Host.current(), Selector(select or (), file, settings or (), everything, site)
+    destination = Destination.parse(to, ssh)
+    deployments = prepare_deployments(selector, programs=wrap or (), no_container=no_container, force=force)
+    for deployment in deployments:
+        console.show_messages(warnings=deployment.warnings, notes=deployment.notes)
+    reports = deploy(
+        deployments, destination, tcl=tcl, keep=keep, host=host, progress=lambda: options.working(host)
     )
-    wheels = records.wheels_folder(variant.root, variant.id)
-    release = native_release(variant, recipe, profile, site, wheels=wheels, suites=SUITES, programs=programs)
-    warnings = delivering.misfits(site, profile, None)
-    if missing := left_out(variant, recipe):
-        warnings.append(f"with no container, {variant.id} goes without {'; '.join(missing)}")
-    for warning in warnings:
-        console.tell(warning, "warning")
-    return _Plan(variant, site, release)
+
+    machine = destination.target.machine
+    if as_json:
+        console.show_json(_result(report, machine) for report in reports)
+        return
+    paths, _ = selector.split()
+    narrowing = [f"--set={setting}" for setting in selector.settings]
+    narrowing += [] if file == options.MATRIX_FILE else [f"--file={file}"]
+    for report in reports:
+        name = console.short(paths[0]) if paths else report.deployment.subject.id
+        _show(report, machine, [name, *narrowing])
 
 
-def _image(plan: _Plan, deployed: Deployed) -> str:
-    """What `orch job --image` takes."""
-    from orchestrator.deliver.release import IMAGE
-
-    return f"{deployed.current}/{IMAGE}" if isinstance(plan.subject, Artifact) else deployed.current
-
-
-def _result(plan: _Plan, deployed: Deployed, machine: str) -> dict[str, object]:
-    digest = plan.subject.digest if isinstance(plan.subject, Artifact) else None
-    where = {"host": machine or None, "site": plan.site.name, "artifact": _image(plan, deployed)}
+def _result(report: DeployReport, machine: str) -> dict[str, object]:
+    subject = report.deployment.subject
     return {
-        **options.identity(plan.subject),
+        **options.identity(subject),
         "status": "deployed",
-        "digest": digest,
-        **where,
-        **vars(deployed),
+        "digest": subject.digest if isinstance(subject, Artifact) else None,
+        "host": machine or None,
+        "site": report.deployment.site.name,
+        "artifact": report.image,
+        **vars(report.deployed),
     }
 
 
-def _show(plan: _Plan, deployed: Deployed, machine: str, selectors: Sequence[str]) -> None:
+def _show(report: DeployReport, machine: str, selectors: Sequence[str]) -> None:
     from orchestrator.deliver.release import SMOKE_JOB
 
-    site, native = plan.site, isinstance(plan.subject, Variant)
+    subject, site, deployed = report.deployment.subject, report.deployment.site, report.deployed
+    native = not isinstance(subject, Artifact)
     account = ["--account", "PROJECT"] if site.needs_account else []
     job = ["orch", "job", *selectors, "--site", site.name, *([] if site.account else account)]
-    job += [*(["--no-container"] if native else []), "--image", _image(plan, deployed)]
+    job += [*(["--no-container"] if native else []), "--image", report.image]
     sent = f" ({format_size(deployed.sent)} sent)" if deployed.sent else ""
-    console.say(
-        f"{plan.subject.id} to {machine + ':' if machine else ''}{deployed.release}{sent}", "deployed"
-    )
+    console.say(f"{subject.id} to {machine + ':' if machine else ''}{deployed.release}{sent}", "deployed")
     for label, text in {
         "install it": shlex.quote(f"{deployed.current}/install") if native else "",
         "load it": f"module use {shlex.quote(deployed.modulefiles)}; module load {deployed.module}",

@@ -1,25 +1,32 @@
-"""`orch doctor`: is this machine fit to build and run images?"""
+"""Defines the options and output of `orch doctor`."""
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import typer
 
-from orchestrator.cli import options, selection
+from orchestrator.cli import options
+from orchestrator.commands.selection import Selector
 from orchestrator.errors import HostError
 from orchestrator.host import Host
 from orchestrator.model import status_of
 from orchestrator.report import console
 
+EXAMPLES = ("orch doctor --site frontier",)
+
 
 def doctor(
-    file: options.File = options.MATRIX_FILE, site: options.SiteName = None, as_json: options.Json = False
+    file: options.File = options.MATRIX_FILE,
+    site: Annotated[
+        str | None, options.value("NAME", "Also compare this machine with the site's description.")
+    ] = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Examine this machine; with --site, show where that site's profile differs from it."""
-    from orchestrator import matrix
+    """Check that this machine can build and run images."""
     from orchestrator.doctor import examine
 
-    target = matrix.site_named(site, selection.sites_of(file)) if site else None
-    topics = examine(Host.current(), target)
+    topics = examine(Host.current(), Selector(file=file, site=site).target_site)
     if as_json:
         console.show_json(
             {"id": topic, "image": None, "axes": {}, "status": status_of(findings), "findings": findings}

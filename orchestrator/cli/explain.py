@@ -1,4 +1,4 @@
-"""`orch explain`: names the fault in a log."""
+"""Defines the options and output of `orch explain`."""
 
 from __future__ import annotations
 
@@ -12,11 +12,15 @@ from orchestrator.errors import InputError
 from orchestrator.host import Host
 from orchestrator.report import console
 
-Log = Annotated[str, typer.Argument(help="A build log or a job's output, of any size; - is standard input.")]
+EXAMPLES = ("orch explain slurm-1234.out",)
+
+Log = Annotated[
+    str, typer.Argument(metavar="LOG", help="A build log or a job's output. Use - to read standard input.")
+]
 
 
 def explain(log: Log, json: Json = False) -> None:
-    """Name the fault in a log, with its cause and its fix."""
+    """Find the error in a log, and show its cause and how to fix it."""
     from orchestrator.diagnose import diagnose_stream
 
     try:
@@ -31,7 +35,9 @@ def explain(log: Log, json: Json = False) -> None:
         if json:
             console.show_json([])
         else:
-            console.say("No known fault in this log. If the work failed, start from the log's last error.")
+            console.say(
+                "No known error was found in this log. If the work failed, start from the log's last error."
+            )
         return
     line = Host.current().redact(console.printable(found.line))
     if json:

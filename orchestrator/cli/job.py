@@ -1,4 +1,4 @@
-"""`orch job`: prints, or submits, the Slurm script that runs a command in an image."""
+"""Defines the options and output of `orch job`."""
 
 from __future__ import annotations
 
@@ -7,125 +7,96 @@ from typing import Annotated
 
 import typer
 
-from orchestrator import files, records, units
-from orchestrator.artifact import Artifact, Profile
-from orchestrator.cli import delivering, options, selection
-from orchestrator.errors import InputError, OrchError
-from orchestrator.host import Host
-from orchestrator.model import Variant
+from orchestrator import files, units
+from orchestrator.cli import options
+from orchestrator.cli.options import flag, value
+from orchestrator.commands.selection import Selector
 from orchestrator.report import console
-from orchestrator.sites import Site
+
+EXAMPLES = ("orch job jax-rocm --set rocm=6.1.3 --site frontier -A ABC123 -- python train.py",)
 
 
 def job(
     ctx: typer.Context,
-    select: delivering.SelectOrSif = None,
+    select: options.SelectOrSif = None,
     file: options.File = options.MATRIX_FILE,
     settings: options.Set = None,
     everything: options.All = False,
     site: options.SiteName = None,
-    account: Annotated[str | None, typer.Option("--account", "-A", envvar="SBATCH_ACCOUNT")] = None,
-    nodes: Annotated[int, typer.Option("--nodes", "-N", min=1)] = 1,
-    time: Annotated[str | None, typer.Option("--time", "-t", help="90m, 2h or 1:30:00.")] = None,
+    account: Annotated[
+        str | None,
+        value("NAME", "Charge the job to this account.", "--account", "-A", envvar="SBATCH_ACCOUNT"),
+    ] = None,
+    nodes: Annotated[int, value("N", "Request N nodes.", "--nodes", "-N", min=1)] = 1,
+    time: Annotated[
+        str | None, value("TIME", "Limit the job to this time: 90m, 2h or 1:30:00.", "--time", "-t")
+    ] = None,
     partition: Annotated[
-        str | None, typer.Option("--partition", "-p", help="One of the site's queues, such as debug.")
+        str | None, value("NAME", "Submit to this queue of the site, such as debug.", "--partition", "-p")
     ] = None,
-    gpus_per_node: Annotated[int | None, typer.Option(min=0)] = None,
-    tasks_per_node: Annotated[int | None, typer.Option(min=1)] = None,
-    cpus_per_task: Annotated[int | None, typer.Option(min=1)] = None,
+    gpus_per_node: Annotated[int | None, value("N", "Request N GPUs on each node.", min=0)] = None,
+    tasks_per_node: Annotated[int | None, value("N", "Start N tasks on each node.", min=1)] = None,
+    cpus_per_task: Annotated[int | None, value("N", "Give each task N cores.", min=1)] = None,
     image: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Where 'orch deploy' put it. Default: the built SIF.")
+        str | None, value("PATH", "Use the image that 'orch deploy' put at PATH instead of the built SIF.")
     ] = None,
-    no_container: delivering.NoContainer = False,
-    sbcast: Annotated[
-        bool, typer.Option("--sbcast", help="First copy the image to each node's disk.")
-    ] = False,
-    bind: Annotated[list[str] | None, typer.Option(metavar="SRC[:DEST]", help="A further folder.")] = None,
-    name: Annotated[str | None, typer.Option(help="The job's name. Default: the image's.")] = None,
-    mail: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Tell of the job's end.")] = None,
+    no_container: options.NoContainer = False,
+    sbcast: Annotated[bool, flag("--sbcast", "Copy the image to each node's local disk first.")] = False,
+    bind: Annotated[
+        list[str] | None, value("SRC[:DEST]", "Also bind this directory into the container.")
+    ] = None,
+    name: Annotated[
+        str | None, value("NAME", "Name the job. The default is the image's name.", "--name")
+    ] = None,
+    mail: Annotated[str | None, value("ADDRESS", "Send an email when the job ends.")] = None,
     sbatch: Annotated[
-        list[str] | None, typer.Option(metavar="OPTION", help="As in --sbatch=--mem=0.")
+        list[str] | None, value("OPTION", "Add an #SBATCH line, as in --sbatch=--mem=0.")
     ] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write the script here.")] = None,
-    submit: Annotated[bool, typer.Option("--submit", help="Submit it, from this machine.")] = False,
+    output: Annotated[Path | None, value("FILE", "Write the script to FILE.", "--output", "-o")] = None,
+    submit: Annotated[bool, flag("--submit", "Submit the script from this machine.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Print, or submit, a Slurm script that runs the command after '--' in one image."""
-    from orchestrator.batch import slurm
-    from orchestrator.render.sbatch import job_script, native_job_script
-    from orchestrator.sites import fit
-    from orchestrator.sites.allocation import Request, allocate
+    """Print or submit a Slurm script that runs the command after '--' in one image."""
+    from orchestrator.commands.job import prepare_job
+    from orchestrator.sites.allocation import Request
 
-    if not ctx.obj:
-        raise InputError("there is no command to run", fix="end the line with it: -- python train.py")
-    if no_container and (not image or sbcast or bind):
-        fix = "give the folder that 'orch deploy --no-container' printed, as in --image DIR/images/ID/current"
-        raise InputError("--no-container needs --image, and takes no --sbcast or --bind", fix=fix)
-    subject, profile, target = _subject(select, file, settings, everything, site)
-    artifact = subject if isinstance(subject, Artifact) and not no_container else None
     request = Request(
-        name=name or subject.image,
+        name=name or "",
         account=account,
         queue=partition,
         time=units.parse_duration(time) if time else None,
         nodes=nodes,
-        gpus=gpus_per_node if gpus_per_node is not None or fit.vendor(target, profile) else 0,
+        gpus=gpus_per_node,
         tasks=tasks_per_node,
         cores=cpus_per_task,
         mail=mail,
         local_disk=sbcast,
         options=tuple(sbatch or ()),
     )
-    allocation = allocate(target, request)
-    warnings = delivering.misfits(target, profile, artifact)
-    if artifact and artifact.verdict == "failed":
-        warnings.append(f"{artifact.id} failed its tests")
-
-    host = Host.current()
-    if isinstance(subject, Variant) and not no_container:
-        if submit and not image:
-            fix = f"orch build {subject.id}, or name a deployed one with --image"
-            raise OrchError(f"{subject.id} is not built", fix=fix)
-        image = image or str(records.sif_path(subject.root, subject.id))
-        warnings.append(f"{subject.id} is not built here; the script expects it at {image}")
-    elif artifact and not image:
-        image = artifact.location
-        if not slurm.submitter(target, host):
-            warnings.append("the script has the image's path on this machine; --image gives the cluster's")
-    assert image
-    if no_container:
-        script = native_job_script(allocation, profile, image, ctx.obj)
-    else:
-        script = job_script(allocation, profile, image, ctx.obj, bind or ())
-    for note in () if no_container else target.notes:
-        console.tell(note, "note")
-    for warning in warnings:
-        console.tell(warning, "warning")
-
+    prepared = prepare_job(
+        Selector(select or (), file, settings or (), everything, site),
+        ctx.obj or (),
+        request,
+        image=image,
+        no_container=no_container,
+        binds=bind or (),
+        must_exist=submit,
+    )
+    console.show_messages(warnings=prepared.warnings, notes=prepared.notes)
     if output:
-        files.write(output, script)
-    job_id = slurm.submit(script, target, host) if submit else None
+        files.write(output, prepared.script)
+    job_id = prepared.submit() if submit else None
     if as_json:
-        result = {"site": target.name, "script": script, "job": job_id, "warnings": warnings}
-        console.show_json([{**options.identity(subject), **result}])
+        result = {
+            "site": prepared.site.name,
+            "script": prepared.script,
+            "job": job_id,
+            "warnings": prepared.warnings,
+        }
+        console.show_json([{**options.identity(prepared.subject), **result}])
     elif job_id:
-        console.say(f"job {job_id}; its output goes to {request.name}_{job_id}.out and .err", "submitted")
+        console.say(f"job {job_id}; its output goes to {prepared.name}_{job_id}.out and .err", "submitted")
     elif output:
-        console.say(f"{output}; submit it with: {target.submit} {output}", "written")
+        console.say(f"{output}; submit it with: {prepared.site.submit} {output}", "written")
     else:
-        print(script, end="")
-
-
-def _subject(
-    select: list[str] | None, file: Path, settings: list[str] | None, everything: bool, site: str | None
-) -> tuple[Artifact | Variant, Profile, Site]:
-    """The built SIF if there is one, and else the variant."""
-    from orchestrator import components
-
-    if pulled := delivering.pulled_image(select):
-        return pulled, pulled.profile, delivering.site_for(site, pulled.profile, selection.sites_of(file))
-    chosen = selection.choose(select, file, settings, everything, site)
-    variant = selection.only(chosen)
-    artifact = selection.built(variant, options.Engine.apptainer)
-    profile = artifact.profile if artifact else components.profile(variant, chosen.matrix.sites)
-    return artifact or variant, profile, delivering.site_for(site, profile, chosen.matrix.sites)
+        print(prepared.script, end="")

@@ -1,4 +1,4 @@
-"""`orch list`."""
+"""Defines the options and output of `orch list`."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import options, selection
+from orchestrator.cli import options
+from orchestrator.commands.selection import Selector
 from orchestrator.report import console
+
+EXAMPLES = ("orch list --all", "orch list --changed-since main --json")
 
 
 def command(
@@ -18,15 +21,17 @@ def command(
     site: options.SiteName = None,
     changed_since: Annotated[
         str | None,
-        typer.Option(metavar="COMMIT", help="Only those whose files differ from this git commit's."),
+        typer.Option(
+            metavar="COMMIT", help="List only the variants whose files changed since this git commit."
+        ),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
     """List the variants."""
-    chosen = selection.choose(select, file, settings, everything, site)
+    chosen = Selector(select or (), file, settings or (), everything, site).selection
     variants = list(chosen.variants)
     if changed_since:
-        from orchestrator.touched import touched_since
+        from orchestrator.commands.changed import touched_since
 
         variants = touched_since(changed_since, variants)
     if as_json:

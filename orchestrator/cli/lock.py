@@ -1,17 +1,19 @@
-"""`orch lock`."""
+"""Defines the options and output of `orch lock`."""
 
 from __future__ import annotations
 
-from typing import Annotated
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from orchestrator.cli import options, selection
-from orchestrator.errors import Cancelled, InputError, OrchError
+from orchestrator.cli import options
+from orchestrator.commands.selection import Selector
 from orchestrator.host import Host
-from orchestrator.model import Variant
 from orchestrator.report import console
-from orchestrator.task import Task, each
+
+if TYPE_CHECKING:
+    from orchestrator.commands.lock import LockReport
+
+EXAMPLES = ("orch lock jax-rocm --update",)
 
 
 def lock(
@@ -20,56 +22,37 @@ def lock(
     settings: options.Set = None,
     everything: options.All = False,
     site: options.SiteName = None,
-    update: Annotated[bool, typer.Option("--update", help="Drop the old pins, and take the newest.")] = False,
+    update: Annotated[
+        bool, options.flag("--update", "Replace the existing pins with the newest versions.")
+    ] = False,
     retries: options.Retries = 3,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Pin packages, bases and source commits, and render with those pins."""
-    from orchestrator import components
-    from orchestrator.lock import Locker, lock_path, pinned, unpinned
-    from orchestrator.render import folder
-    from orchestrator.retry import retrying
+    """Pin packages, bases and source commits, and render the files with those pins."""
+    from orchestrator.commands.lock import lock
 
-    host = Host.current()
-    chosen = selection.choose(select, file, settings, everything, site)
-    root = chosen.matrix.root
-    locker = Locker(root, host, update=update, offline_ok=True)
-    errors: dict[str, OrchError] = {}
-
-    def one(variant: Variant, task: Task) -> dict[str, object]:
-        task.step("lock")
-        recipe = components.recipe(variant, chosen.matrix.sites)
-        try:
-            made, changed = retrying(lambda: locker.lock(variant, recipe, task), task, retries)
-        except (Cancelled, InputError):
-            raise
-        except OrchError as error:
-            errors[variant.id] = error
-            return {"status": "failed", "lock": None, "unpinned": [], **options.failure(error, host)}
-        folder.update_variant(root, variant.id, pinned(recipe, made))
-        return {
-            "status": "locked" if changed else "current",
-            "lock": lock_path(root, variant.id),
-            "unpinned": unpinned(made),
-        }
-
-    folder.update_scripts(root)
+    host, selector = Host.current(), Selector(select or (), file, settings or (), everything, site)
     with options.working(host, verbose=verbose) as task:
-        results = list(
-            zip(chosen.variants, each(task, chosen.variants, lambda variant: variant.id, one), strict=True)
-        )
-    for variant_id, error in errors.items():
-        console.show_error(error, variant_id)
+        reports = lock(selector, update=update, retries=retries, host=host, task=task)
+    for report in reports:
+        if report.error:
+            console.show_error(report.error, report.variant.id)
     if as_json:
-        console.show_json(options.identity(variant) | result for variant, result in results)
+        console.show_json(_result(report, host) for report in reports)
     else:
-        rows = (
-            (variant.id, str(result["status"]), _listed(result["unpinned"])) for variant, result in results
-        )
-        console.show_table(("variant", "status", "unpinned (server out of reach)"), rows)
-    options.finish(failed=bool(errors))
+        rows = ((report.variant.id, report.status, ", ".join(report.unpinned)) for report in reports)
+        console.show_table(("variant", "status", "unpinned (server unreachable)"), rows)
+    options.finish(failed=any(report.error for report in reports))
 
 
-def _listed(names: object) -> str:
-    return ", ".join(names) if isinstance(names, list) else ""
+def _result(report: LockReport, host: Host) -> dict[str, object]:
+    from orchestrator.commands.results import Failure
+
+    return {
+        **options.identity(report.variant),
+        "status": report.status,
+        "lock": report.lock,
+        "unpinned": report.unpinned,
+        **(asdict(Failure.of(report.error, host)) if report.error else {}),
+    }

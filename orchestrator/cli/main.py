@@ -1,4 +1,4 @@
-"""The `orch` command: finds the subcommand, and turns every error into a message and an exit status."""
+"""Starts `orch`: finds the subcommand, and turns every error into a message and an exit status."""
 
 from __future__ import annotations
 
@@ -12,15 +12,16 @@ from typing import Annotated
 
 import typer
 
+from orchestrator.cli.help import Command, Group
 from orchestrator.errors import Cancelled, OrchError, from_os_error
 from orchestrator.report.console import show_error
 
-# Each is the function of that name in the module of that name, by the heading it has in the help.
+# The commands, by their heading in the help. Each has a module of its name, with a function and EXAMPLES.
 COMMANDS = {
     "Describe": ("init", "list", "check", "lock", "render", "schema"),
-    "Build and prove": ("build", "test", "audit", "explain", "run"),
+    "Build and test": ("build", "test", "audit", "explain", "run"),
     "Deliver": ("push", "pull", "deploy", "job"),
-    "Look after": ("status", "doctor", "clean"),
+    "Maintenance": ("status", "doctor", "clean"),
 }
 _TAKE_A_COMMAND = ("run", "job")
 
@@ -35,15 +36,16 @@ def _version(wanted: bool) -> None:
 
 def _top(
     version: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version and exit.")
     ] = False,
 ) -> None:
-    """Turns matrix.yaml into tested GPU container images, and delivers them to a cluster."""
+    """Turn matrix.yaml into tested GPU container images, and deliver them to a cluster."""
 
 
 def application(only: str | None = None) -> typer.Typer:
-    """With `only`, no other command is imported, which keeps the start quick."""
+    """Return the application. With `only`, no other command is imported, which keeps start-up fast."""
     app = typer.Typer(
+        cls=Group,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
@@ -55,7 +57,8 @@ def application(only: str | None = None) -> typer.Typer:
             if name == only or not known:
                 module = importlib.import_module(f"orchestrator.cli.{name}")
                 function = getattr(module, name, None) or module.command
-                app.command(name, rich_help_panel=heading)(function)
+                examples = "\n\n".join(f"Example: {line}" for line in module.EXAMPLES)
+                app.command(name, cls=Command, epilog=examples, rich_help_panel=heading)(function)
     return app
 
 
@@ -68,7 +71,7 @@ def _run(words: Sequence[str]) -> None:
 
 
 def _interrupt(*_: object) -> None:
-    # A second signal must not cut short the clearing up that the first one began.
+    # A second signal must not interrupt the cleanup that the first one started.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     raise KeyboardInterrupt

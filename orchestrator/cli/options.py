@@ -1,4 +1,4 @@
-"""The arguments that commands share, and what they stand for."""
+"""Defines the arguments and options that several commands share, and helpers for their output."""
 
 from __future__ import annotations
 
@@ -6,18 +6,17 @@ import contextlib
 from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from orchestrator.artifact import Artifact
-from orchestrator.errors import CommandError, OrchError
+from orchestrator.artifact import Artifact, EngineName
+from orchestrator.commands import MATRIX_FILE as MATRIX_FILE
+from orchestrator.errors import OrchError
 from orchestrator.host import Host
 from orchestrator.model import Variant
 from orchestrator.report.progress import progress
 from orchestrator.task import Task
-
-MATRIX_FILE = Path("matrix.yaml")
 
 
 class Engine(StrEnum):
@@ -37,58 +36,73 @@ def _selectors(ctx: typer.Context, incomplete: str) -> list[str]:
 
 
 def selecting(words: str, metavar: str = "SELECT") -> object:
-    """An argument that the shell completes with image names and variant ids."""
+    """Return an argument that the shell completes with image names and variant ids."""
     return typer.Argument(metavar=metavar, help=words, autocompletion=_selectors)
 
 
+def flag(name: str, text: str, panel: str | None = None) -> Any:
+    """Return an option that takes no value. `panel` is its heading in the help."""
+    return typer.Option(name, help=text, rich_help_panel=panel)
+
+
+def value(metavar: str, text: str, *names: str, panel: str | None = None, **settings: Any) -> Any:
+    """Return an option that takes a value. `panel` is its heading in the help."""
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, **settings)
+
+
 Select = Annotated[
-    list[str] | None, selecting("Image names, variant ids or globs. None: the default images.")
+    list[str] | None, selecting("Image names, variant ids or globs. If omitted, the default images are used.")
 ]
-File = Annotated[Path, typer.Option("--file", "-f", help="The matrix file.")]
+SelectOrSif = Annotated[
+    list[str] | None, selecting("Image names, variant ids or globs, or the path of one SIF from 'orch pull'.")
+]
+File = Annotated[Path, value("FILE", "Use this matrix file.", "--file", "-f")]
 Set = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="AXIS=VALUE", help="Keep the images that have this axis, and pin it."),
+    value("AXIS=VALUE", "Select the images that have this axis, and set its value.", "--set"),
 ]
-All = Annotated[bool, typer.Option("--all", help="Also the images marked 'default: false'.")]
-SiteName = Annotated[str | None, typer.Option("--site", metavar="NAME", help="The cluster to aim at.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show every line that the programs print.")]
-Retries = Annotated[int, typer.Option(min=0, help="Further attempts after a transient fault.")]
+All = Annotated[bool, flag("--all", "Include the images marked 'default: false'.")]
+SiteName = Annotated[str | None, value("NAME", "Target this cluster instead of the image's sites.", "--site")]
+Json = Annotated[bool, flag("--json", "Print the results as one JSON document.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the full output of every program.")]
+Retries = Annotated[int, value("N", "Retry up to N times after a transient failure.", min=0)]
 BuiltWith = Annotated[
-    Engine | None, typer.Option("--engine", help="Whose image to use. Default: the SIF, or else Docker's.")
+    Engine | None,
+    value("ENGINE", "Use the image of this engine: apptainer or docker. The SIF is preferred.", "--engine"),
+]
+NoHttps = Annotated[bool, flag("--no-https", "Connect to the registry over plain HTTP.")]
+NoContainer = Annotated[
+    bool, flag("--no-container", "Use the locked environment directly, on a site with no container runtime.")
+]
+Account = Annotated[str | None, value("NAME", "Charge the jobs to this account.", panel="Slurm")]
+Partition = Annotated[
+    str | None, value("NAME", "Submit to this queue instead of the site's default.", panel="Slurm")
+]
+JobTime = Annotated[
+    str | None, value("TIME", "Limit each job to this time, such as 2h.", "--time", panel="Slurm")
+]
+JobSettings = Annotated[
+    str | None, value("JSON", "Take the settings that --slurm passed to this job.", hidden=True)
 ]
 
 
 def identity(subject: Variant | Artifact) -> dict[str, object]:
-    """The fields with which every JSON result starts."""
+    """Return the fields with which every JSON result starts."""
     return {"id": subject.id, "image": subject.image, "axes": subject.axes}
 
 
-def failure(error: OrchError, host: Host) -> dict[str, object]:
-    """The fields that a failed result adds. `lines` are the deciding line, and the last ones."""
-    from orchestrator.retry import diagnosis_of
-
-    found = diagnosis_of(error)
-    lines = [line for line in error.output if line.strip()][-8:] if isinstance(error, CommandError) else []
-    if found and not any(found.line in line for line in (*lines, error.message)):
-        lines = [found.line, "...", *lines[-4:]]
-    return {
-        "error": host.redact(str(error)),
-        "kind": found and found.kind,
-        "cause": found and host.redact(found.cause),
-        "fix": host.redact(error.fix),
-        "lines": [host.redact(line)[:500] for line in lines],
-        "exit_status": error.exit_status,
-    }
+def engine_name(engine: Engine | None) -> EngineName | None:
+    return engine.value if engine else None
 
 
 @contextlib.contextmanager
 def working(host: Host, *, verbose: bool = False) -> Iterator[Task]:
-    """A Task whose progress the user sees."""
+    """Yield a Task whose progress is shown on standard error."""
     with progress(verbose=verbose) as report:
         yield Task(report=report, redact=host.redact)
 
 
 def finish(*, failed: bool) -> None:
+    """Exit with status 1 if the command failed."""
     if failed:
         raise typer.Exit(1)

@@ -1,14 +1,15 @@
-"""`orch run`: a command inside one variant."""
+"""Defines the options and output of `orch run`."""
 
 from __future__ import annotations
 
 import typer
 
-from orchestrator.cli import options, selection
-from orchestrator.cli.hints import build_command
-from orchestrator.errors import InputError, OrchError
+from orchestrator.cli import options
+from orchestrator.commands.selection import Selector
 from orchestrator.host import Host
-from orchestrator.report.console import tell
+from orchestrator.report import console
+
+EXAMPLES = ("orch run jax-rocm -- python train.py",)
 
 
 def run(
@@ -20,26 +21,13 @@ def run(
     site: options.SiteName = None,
     engine: options.BuiltWith = None,
 ) -> None:
-    """Run a command in one variant, with its GPUs and binds: orch run SELECT -- COMMAND."""
-    from orchestrator.engines import gpus
-    from orchestrator.engines.launch import Launch
-    from orchestrator.engines.runners import rocm_binds, rocm_missing, runner_for
+    """Run the command after '--' in one variant, with the host's GPUs passed through."""
+    from orchestrator.commands.run import prepare_run
 
-    if not ctx.obj:
-        raise InputError(
-            "there is no command to run", fix="put it after --, as in: orch run IMAGE -- python -V"
-        )
-    variant = selection.only(selection.choose(select, file, settings, everything, site))
-    artifact = selection.built(variant, engine)
-    if artifact is None:
-        fix = build_command(select, file, settings, everything, site, engine)
-        raise OrchError(f"{variant.id} is not built", fix=fix)
-    host, profile = Host.current(), artifact.profile
-    launch = Launch(
-        argv=tuple(ctx.obj), binds=rocm_binds(profile, host), gpus=gpus.find(profile.vendor, host)
-    )
-    if profile.host_rocm and launch.gpus and not launch.binds:
-        tell(f"{rocm_missing(profile.host_rocm)}, so it cannot use the GPU", "warning")
+    host, selector = Host.current(), Selector(select or (), file, settings or (), everything, site)
     with options.working(host) as task:
-        runner = runner_for(artifact, host, task)
-    raise typer.Exit(runner.attach(launch))
+        prepared = prepare_run(
+            selector, ctx.obj or (), engine=options.engine_name(engine), host=host, task=task
+        )
+    console.show_messages(warnings=prepared.warnings)
+    raise typer.Exit(prepared.attach())

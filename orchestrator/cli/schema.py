@@ -1,8 +1,10 @@
-"""`orch schema`."""
+"""Defines the output of `orch schema`."""
 
 from __future__ import annotations
 
 import json
+
+EXAMPLES = ("orch schema > matrix.schema.json",)
 
 
 def schema() -> None:

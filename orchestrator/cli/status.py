@@ -1,4 +1,4 @@
-"""`orch status`."""
+"""Defines the options and output of `orch status`."""
 
 from __future__ import annotations
 
@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from orchestrator import files, units
-from orchestrator.cli import options, selection
+from orchestrator.cli import options
+from orchestrator.commands.selection import Selector
 from orchestrator.host import Host
 from orchestrator.report import console
 
 if TYPE_CHECKING:
-    from orchestrator.standing import Standing
+    from orchestrator.commands.status import Standing
+
+EXAMPLES = ("orch status --html status.html",)
 
 _HEADINGS = ("variant", "status", "tested on", "size", "built", "why it would rebuild")
 
@@ -27,22 +30,18 @@ def status(
     site: options.SiteName = None,
     engine: options.BuiltWith = None,
     html: Annotated[
-        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write one self-contained page.")
+        Path | None,
+        typer.Option(metavar="FILE", dir_okay=False, help="Also write a self-contained HTML page."),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show what is built and what is proven."""
+    """Show which variants are built, tested and up to date."""
+    from orchestrator.commands.status import status
     from orchestrator.report.summary import append_to_job_summary
-    from orchestrator.standing import standing
 
     host = Host.current()
-    chosen = selection.choose(select, file, settings, everything or not select, site)
-    # An image that is built only when named is shown once it has been.
-    shown = [(variant, selection.built(variant, engine)) for variant in chosen.variants]
-    shown = [
-        (variant, built) for variant, built in shown if built or variant.default or everything or select
-    ] or shown
-    standings = [standing(variant, built, chosen.matrix.sites, host) for variant, built in shown]
+    selector = Selector(select or (), file, settings or (), everything, site)
+    standings = status(selector, engine=options.engine_name(engine), host=host)
     if as_json:
         console.show_json(map(_result, standings))
     else:

@@ -1,4 +1,4 @@
-"""The Apptainer engine: runs the steps that are not cached, and joins the layers into a SIF."""
+"""Builds for Apptainer: runs the steps that are not cached, and joins the layers into a SIF."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def build(order: Order) -> Built:
 
 
 def mending(order: Order, work: Callable[[contextlib.ExitStack], Built]) -> Built:
-    """Damage to a layer's compressed blocks shows only when they are used. It goes, and `work` repeats."""
+    """Run `work`, and repeat it after discarding a corrupt layer, which is only detected when it is read."""
     discarded = set()
     while True:
         try:
@@ -44,7 +44,7 @@ def mending(order: Order, work: Callable[[contextlib.ExitStack], Built]) -> Buil
 
 
 def _build(order: Order, stack: contextlib.ExitStack) -> Built:
-    for stale in order.work.glob("[!.]*"):  # of a pass that met a damaged layer
+    for stale in order.work.glob("[!.]*"):  # left by a pass that found a corrupt layer
         files.remove(stale)
     order.host.downloads.mkdir(parents=True, exist_ok=True)
     cache = LayerCache(order.host, order.task, stack)
@@ -74,7 +74,7 @@ def _jail(order: Order) -> rootless.Rootless:
 def seal(
     stack: Sequence[Layer], exports: Sequence[str], labels: Mapping[str, str], cache: LayerCache, order: Order
 ) -> Built:
-    """Puts the image's variables and labels on top of the layers, and writes the order's SIF."""
+    """Add the image's variables and labels on top of the layers, and write the SIF."""
     order.task.step("pack")
     base = stack[0].tree
     labels = {**furnishing.base_labels(base), **labels}
@@ -106,5 +106,10 @@ def seal(
                 task=order.task,
             )
     return Built(
-        location=str(order.sif), digest=written.digest, size=written.size, base="", space=written.space
+        location=str(order.sif),
+        digest=written.digest,
+        size=written.size,
+        base="",
+        space=written.space,
+        sif=order.sif,
     )

@@ -1,4 +1,4 @@
-"""The Docker engine, which also serves Podman, and its export to a SIF."""
+"""Builds an image with Docker or Podman, and exports it to a SIF."""
 
 from __future__ import annotations
 
@@ -9,19 +9,18 @@ from pathlib import Path
 
 import docker
 
-from orchestrator import files
 from orchestrator.artifact import Artifact
 from orchestrator.engines import furnishing
 from orchestrator.engines.apptainer_build import mending, seal
 from orchestrator.engines.docker_client import connected, image_id
-from orchestrator.engines.docker_floor import DockerFloor, container, remove_leftovers, spooled
+from orchestrator.engines.docker_export import export_files, variables_of
+from orchestrator.engines.docker_floor import DockerFloor, container, remove_leftovers
 from orchestrator.engines.layers import LayerCache
 from orchestrator.engines.order import Built, Order
 from orchestrator.engines.steps import Assembly
 from orchestrator.host import Host, require_space
 from orchestrator.recipe import DEFAULT_PATH, Env
 from orchestrator.render import commands
-from orchestrator.unpack import unpack
 
 
 def is_present(artifact: Artifact, host: Host) -> bool:
@@ -36,7 +35,7 @@ def build(order: Order) -> Built:
         assembly = Assembly(order, lambda stage: DockerFloor(stage, order, client, network))
         floor = assembly.run()
         variables = (step for step in order.recipe.stages[-1].steps if isinstance(step, Env))
-        env = commands.resolved(variables, {"PATH": DEFAULT_PATH} | _variables(floor.config.get("Env")))
+        env = commands.resolved(variables, {"PATH": DEFAULT_PATH} | variables_of(floor.config.get("Env")))
         repository = f"orch/{order.image}"
         digest = floor.finish(repository, order.id, env, dict(order.recipe.labels))
         size = client.inspect_image(digest)["Size"]
@@ -51,12 +50,8 @@ def _default_network(client: docker.APIClient, order: Order) -> str | None:
     return "host"
 
 
-def _variables(entries: list[str] | None) -> dict[str, str]:
-    return {name: value for name, _, value in (entry.partition("=") for entry in entries or ())}
-
-
 def export(image: Built, order: Order) -> Built:
-    """The image as a SIF, through the same packer as the Apptainer engine's."""
+    """Export the image to a SIF, with the packer that the Apptainer engine uses."""
     start = time.monotonic()
     with connected(order.host) as client:
         config = client.inspect_image(image.digest)["Config"]
@@ -64,13 +59,8 @@ def export(image: Built, order: Order) -> Built:
         def flatten(work: Path) -> None:
             order.task.step("export")
             require_space(work, 2 * image.size)
-            with (
-                container(client, image.digest, command=["true"]) as name,
-                spooled(client.export(name), work, order) as stream,
-            ):
-                unpack(stream, work / "tree", image.location, order.task.check_cancelled)
-            for added_by_docker in (".dockerenv", "dev"):
-                files.remove(work / "tree" / added_by_docker)
+            with container(client, image.digest, command=["true"]) as name:
+                export_files(client, name, work / "tree", image.location, order.task)
             furnishing.furnish(work / "tree")
 
         def pack(stack: contextlib.ExitStack) -> Built:
@@ -78,7 +68,7 @@ def export(image: Built, order: Order) -> Built:
             layer = cache.obtain("docker", image.digest, f"export of {image.location}", flatten)
             exports = [
                 commands.export(Env(*pair))
-                for pair in _variables(config["Env"]).items()
+                for pair in variables_of(config["Env"]).items()
                 if pair[0].isidentifier()
             ]
             return seal([layer], exports, config.get("Labels") or {}, cache, order)

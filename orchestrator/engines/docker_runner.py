@@ -18,6 +18,7 @@ from docker.types import DeviceRequest, Mount
 from orchestrator import files, process
 from orchestrator.artifact import Artifact
 from orchestrator.engines.docker_client import connected
+from orchestrator.engines.docker_export import export_files, variables_of
 from orchestrator.engines.gpus import Gpus
 from orchestrator.engines.launch import ISOLATED_HOSTNAME, Bind, Contents, Launch
 from orchestrator.errors import HostError, OrchError
@@ -26,7 +27,7 @@ from orchestrator.process import Completed, Log
 from orchestrator.task import Task
 
 _SCRATCH = "rw,exec,mode=1777"
-_HOME = "/var/tmp"  # a folder that every image has, and that holds nothing
+_HOME = "/var/tmp"  # an empty directory that every image has
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Daemon:
 
 
 def gpu_settings(gpus: Gpus, daemon: Daemon) -> dict[str, Any]:
-    """The part of a container's host configuration that passes the GPUs in."""
+    """Return the part of a container's host configuration that passes the GPUs through."""
     if gpus.vendor == "amd":
         nodes = [node for path in gpus.devices for node in (path, *path.glob("*")) if node.is_char_device()]
         # A group's name would be looked up inside the image.
@@ -87,7 +88,7 @@ class DockerRunner:
                     lines.feed(error)
             lines.feed(b"")
 
-        # The container goes first, which ends the stream and so the thread.
+        # The container is removed first, which ends the stream and therefore the thread.
         with (
             connected(self.host) as client,
             ThreadPoolExecutor(1) as pool,
@@ -108,7 +109,7 @@ class DockerRunner:
         return Completed(status, tuple(lines.tail), stdout.decode(errors="replace"))
 
     def attach(self, launch: Launch) -> int:
-        """The command-line client drives the terminal, which the SDK cannot."""
+        """Attach through the command-line client, because the SDK cannot drive a terminal."""
         here = Path.cwd()
         binds = () if here == Path("/") else (Bind(here, str(here), writable=True),)
         launch = replace(launch, binds=(*launch.binds, *binds), env={"HOME": _HOME, **launch.env})
@@ -123,21 +124,13 @@ class DockerRunner:
     @contextlib.contextmanager
     def contents(self, task: Task) -> Iterator[Contents]:
         with files.scratch(self.host.temporary) as scratch:
-            archive, root = scratch / "root.tar", scratch / "root"
             with (
                 connected(self.host) as client,
                 self._container(client, Launch(argv=("true",)), {}) as container,
             ):
-                variables = client.inspect_container(container)["Config"].get("Env") or ()
-                with archive.open("wb") as stream:
-                    for chunk in client.export(container):
-                        task.check_cancelled()
-                        stream.write(chunk)
-            root.mkdir()
-            unpack = ("tar", "-xf", archive, "-C", root, "--no-same-owner", "--anchored", "--exclude=dev/*")
-            task.run(unpack, env=self.host.environ).check("unpacking the image")
-            archive.unlink()
-            yield Contents(root, dict(text.partition("=")[::2] for text in variables))
+                variables = variables_of(client.inspect_container(container)["Config"].get("Env"))
+                export_files(client, container, scratch / "root", self.artifact.location, task)
+            yield Contents(scratch / "root", variables)
 
     @contextlib.contextmanager
     def _container(
@@ -156,8 +149,8 @@ class DockerRunner:
             **(gpu_settings(launch.gpus, daemon) if launch.gpus else {}),
         )
         try:
-            # By its id, since the tag may have moved. As under Apptainer, the command runs as the caller,
-            # whom a rootless daemon calls root.
+            # Use the image's id, because the tag may have moved. As under Apptainer, the command runs as
+            # the caller, who is root to a rootless daemon.
             container = client.create_container(
                 self.artifact.digest,
                 entrypoint=list(launch.argv[:1]),

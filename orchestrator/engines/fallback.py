@@ -5,9 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from orchestrator import bases
+from orchestrator.artifact import BOOTSTRAPPED
 from orchestrator.diagnose import is_unreachable
 from orchestrator.engines.bootstrap import bootstrap
-from orchestrator.engines.order import BOOTSTRAPPED, Order
+from orchestrator.engines.order import Order
 from orchestrator.errors import CommandError
 
 

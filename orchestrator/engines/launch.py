@@ -1,4 +1,4 @@
-"""A command to run inside an image, in terms that every engine understands."""
+"""Describes a command to run inside an image, independently of the engine."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from orchestrator.engines.gpus import Gpus
 from orchestrator.process import Completed, Log
 from orchestrator.task import Task
 
-# MPI looks the host's own name up, and with no network only this one resolves.
+# MPI looks up the host's name, and without a network only this name resolves.
 ISOLATED_HOSTNAME = "localhost"
 
 
@@ -28,7 +28,7 @@ class Launch:
     argv: tuple[str, ...]
     env: Mapping[str, str] = field(default_factory=dict)
     binds: tuple[Bind, ...] = ()
-    gpus: Gpus | None = None  # passed in with their driver and the scheduler's *_VISIBLE_DEVICES
+    gpus: Gpus | None = None  # passed through with their driver and the scheduler's *_VISIBLE_DEVICES
 
     @property
     def variables(self) -> dict[str, str]:
@@ -37,22 +37,23 @@ class Launch:
 
 @dataclass(frozen=True)
 class Contents:
-    path: Path  # a SIF or a folder
-    env: Mapping[str, str] | None = None  # the image's variables, where they are not among its files
+    path: Path  # a SIF or a directory
+    env: Mapping[str, str] | None = None  # the image's variables, if they are not stored in its files
 
 
 class Runner(Protocol):
     """Runs commands in one image."""
 
     def run(self, launch: Launch, task: Task, watch: Log | None = None) -> Completed:
-        """Isolated: a read-only image, an empty /tmp and home, no network and none of the host's variables.
+        """Run the command in isolation.
 
+        The image is read-only, /tmp and the home are empty, and there is no network and no host variable.
         Standard output is captured; standard error goes to `watch`, or else to the task's log. The task's
         deadline applies.
         """
 
     def attach(self, launch: Launch) -> int:
-        """As a user would run it: on the terminal, in the current folder. Returns the exit status."""
+        """Run the command on the terminal, in the current directory, and return its exit status."""
 
     def contents(self, task: Task) -> AbstractContextManager[Contents]:
-        """The image's files, for as long as the block lasts."""
+        """Make the image's files readable for the duration of a `with` block."""

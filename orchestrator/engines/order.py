@@ -1,4 +1,4 @@
-"""What an engine is asked to build, and what it hands back."""
+"""Defines what an engine is asked to build, and what it returns."""
 
 from __future__ import annotations
 
@@ -10,24 +10,22 @@ from orchestrator.host import Host
 from orchestrator.recipe import Recipe
 from orchestrator.task import Task
 
-BOOTSTRAPPED = "bootstrapped from Debian's packages"  # in the words for such a base
-
 
 @dataclass(frozen=True, kw_only=True)
 class Order:
     id: str
     image: str
     recipe: Recipe
-    root: Path  # where relative paths start
-    work: Path  # an empty folder on the file system of `images/`, for the SIF and all else that comes back
+    root: Path  # the directory that relative paths start from
+    work: Path  # an empty directory on the file system of `images/`, for the SIF and other outputs
     host: Host
     task: Task
     cpus: int
     memory: int  # bytes
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
     may_bootstrap: bool = True
-    generation: str = ""  # only steps that were cached under the same word are used
-    network: str | None = None  # Docker's
+    generation: str = ""  # the cache namespace: only steps that were cached in it are reused
+    network: str | None = None  # the Docker network
 
     @property
     def sif(self) -> Path:
@@ -35,20 +33,21 @@ class Order:
 
     @property
     def inventory(self) -> Path:
-        """What the script `inventory` wrote."""
+        """Return the path of the list of installed packages."""
         return self.work / "inventory"
 
     @property
     def exports(self) -> Path:
-        """The files of the stages' `export` folders."""
+        """Return the directory that receives the files that the stages export."""
         return self.work / "exports"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Built:
-    location: str  # the SIF in the order's work folder, or the Docker tag
+    location: str  # the SIF in the work directory, or the Docker tag
     digest: str
     size: int
     base: str
     steps: tuple[tuple[str, float], ...] = ()
     space: tuple[tuple[str, int], ...] = ()
+    sif: Path | None = None  # the file to move into `images/`, if the image is a SIF

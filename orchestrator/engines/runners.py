@@ -1,10 +1,9 @@
-"""Chooses the Runner for an image, and finds what this host must lend to it."""
+"""Chooses the Runner for an image, and finds the host directories to bind into it."""
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from orchestrator.artifact import Artifact, Profile
+from orchestrator.engines.base import ENGINES
 from orchestrator.engines.launch import Bind, Runner
 from orchestrator.host import Host
 from orchestrator.recipe import ROCM_ROOT
@@ -12,22 +11,13 @@ from orchestrator.task import Task
 
 
 def runner_for(artifact: Artifact, host: Host, task: Task) -> Runner:
-    # Each engine's libraries take a while to import.
-    if artifact.engine == "docker":
-        from orchestrator.engines.docker_runner import DockerRunner
-
-        return DockerRunner(artifact, host)
-
-    from orchestrator.engines.apptainer import Apptainer
-    from orchestrator.engines.apptainer_runner import ApptainerRunner
-
-    return ApptainerRunner(Apptainer.find(host, task), Path(artifact.location), host)
+    return ENGINES[artifact.engine].runner(artifact, host, task)
 
 
 def rocm_binds(profile: Profile, host: Host) -> tuple[Bind, ...]:
-    """Empty when the image has its own ROCm, or when the host lacks the release that it needs."""
-    folder = host.rocm(profile.host_rocm) if profile.host_rocm else None
-    return (Bind(folder, ROCM_ROOT),) if folder else ()
+    """Return the bind for the host's ROCm, or none if the image has its own or the host lacks the release."""
+    directory = host.rocm(profile.host_rocm) if profile.host_rocm else None
+    return (Bind(directory, ROCM_ROOT),) if directory else ()
 
 
 def rocm_missing(release: str) -> str:

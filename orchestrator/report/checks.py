@@ -11,8 +11,12 @@ from orchestrator.report.console import paint, printable, say
 
 
 def show_checks(proof: Proof, *, only_failed: bool = False) -> None:
-    """A line for each check. Neighbours that were skipped for one reason share a line."""
-    checks = [check for check in proof.checks if check.status == "failed" or not only_failed]
+    """Print the checks of a test run."""
+    show_check_lines([check for check in proof.checks if check.status == "failed" or not only_failed])
+
+
+def show_check_lines(checks: Sequence[Check]) -> None:
+    """Print a line for each check. Adjacent GPU checks that were skipped for the same reason share a line."""
     groups = [list(group) for _, group in itertools.groupby(checks, _kinship)]
     width = max((len(_title(group)) for group in groups), default=0)
     for group in groups:
@@ -27,7 +31,7 @@ def show_checks(proof: Proof, *, only_failed: bool = False) -> None:
 
 
 def tally(proof: Proof) -> str:
-    """For example: 12 passed, 8 skipped, with no GPU."""
+    """Summarise a test run, as in "12 passed, 8 skipped, with no GPU"."""
     statuses = [check.status for check in proof.checks]
     counts = [
         f"{statuses.count(word)} {word}" for word in ("failed", "passed", "skipped") if word in statuses
@@ -40,8 +44,8 @@ def tally(proof: Proof) -> str:
 
 
 def _kinship(check: Check) -> object:
-    folder = check.name.rpartition("/")[0]
-    return (folder, check.detail) if check.status == "skipped" and folder.endswith("/gpu") else check
+    prefix = check.name.rpartition("/")[0]
+    return (prefix, check.detail) if check.status == "skipped" and prefix.endswith("/gpu") else check
 
 
 def _title(group: Sequence[Check]) -> str:

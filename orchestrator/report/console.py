@@ -1,4 +1,4 @@
-"""Results go to standard output, as a table or as JSON. Everything else goes to standard error."""
+"""Prints results to standard output, as a table or as JSON, and everything else to standard error."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def printable(text: str) -> str:
 
 
 def paint(word: str, stream: TextIO | None = None) -> str:
-    """A status word, in its colour when it goes to a terminal."""
+    """Return a status word, in colour if it goes to a terminal."""
     colour = _COLOURS.get(word.strip())
     if colour and (stream or sys.stdout).isatty() and not os.environ.get("NO_COLOR"):
         return f"\x1b[{colour}m{word}\x1b[0m"
@@ -40,7 +40,7 @@ def paint(word: str, stream: TextIO | None = None) -> str:
 
 
 def say(text: str = "", label: str = "", *, indent: int = 0, stream: TextIO | None = None) -> None:
-    """Prints `label: text`. Lines are never folded, so that paths and commands can be copied."""
+    """Print `label: text`. Lines are never wrapped, so that paths and commands can be copied."""
     stream = stream or sys.stdout
     head = f"{paint(label, stream)}: " if label else ""
     margin = " " * indent
@@ -48,8 +48,15 @@ def say(text: str = "", label: str = "", *, indent: int = 0, stream: TextIO | No
 
 
 def tell(text: str, label: str = "") -> None:
-    """`say`, on standard error."""
+    """Print `label: text` to standard error."""
     say(text, label, stream=sys.stderr)
+
+
+def show_messages(*, warnings: Iterable[str] = (), notes: Iterable[str] = ()) -> None:
+    """Print notes and warnings to standard error."""
+    for label, texts in (("note", notes), ("warning", warnings)):
+        for text in texts:
+            tell(text, label)
 
 
 def show_error(error: OrchError, subject: str = "") -> None:
@@ -70,7 +77,7 @@ def show_findings(findings: Iterable[Finding], *, indent: int = 2, stream: TextI
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Plain columns. No cell is ever cut, whatever the terminal's width, because ids get copied."""
+    """Print plain columns. Cells are never truncated to fit the terminal, because users copy the ids."""
     lines = [[heading.upper() for heading in headings], *([printable(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
@@ -88,6 +95,6 @@ def _plain(value: object) -> object:
 
 
 def short(path: Path | str) -> str:
-    """A path as the user would type it from the current folder."""
+    """Return a path as the user would type it in the current directory."""
     here = Path.cwd()
     return str(Path(path).relative_to(here) if Path(path).is_relative_to(here) else path)

@@ -1,4 +1,4 @@
-"""Smoke checks as JUnit XML, which CI systems show."""
+"""Writes smoke test results as JUnit XML, for CI systems to display."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
 def junit(proofs: Sequence[tuple[str, Proof]]) -> bytes:
-    """A test suite for each image, by its id."""
+    """Return a document with a test suite for each image, named by its id."""
     every = [check for _, proof in proofs for check in proof.checks]
     document = ElementTree.Element("testsuites", {"name": "orch", **_counts(every)})
     for name, proof in proofs:

@@ -1,4 +1,4 @@
-"""The status page: one HTML file, with no script and nothing to fetch."""
+"""Writes the status page: one HTML file with no scripts and no external resources."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 
 from orchestrator import units
-from orchestrator.standing import Standing
+from orchestrator.commands.status import Standing
 
 _MEANINGS = {
     "gpu-tested": "passed its tests on a GPU",
@@ -43,7 +43,7 @@ def page(standings: Sequence[Standing]) -> str:
 
 
 def _shared_axes(members: Sequence[Standing]) -> dict[str, str]:
-    """These are said once, above the grid; each cell shows only what sets it apart."""
+    """Return the axes that all members share. They appear above the grid instead of in each cell."""
     first = members[0].variant.axes
     return {
         axis: value

@@ -1,4 +1,4 @@
-"""Progress on standard error: a live display on a terminal, plain lines in a pipe."""
+"""Shows progress on standard error: a live display on a terminal, and plain lines otherwise."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Report = Callable[[Event], None]
 
 @contextlib.contextmanager
 def progress(*, verbose: bool = False) -> Iterator[Report]:
-    """With `verbose`, every line that the programs print is shown too."""
+    """Yield a function that displays events. With `verbose`, it also shows all output of the programs."""
     if sys.stderr.isatty() and not verbose:
         with _live() as report:
             yield report

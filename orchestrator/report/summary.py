@@ -1,82 +1,73 @@
-"""What `orch build` says at the end, from its JSON results, so that local and Slurm builds read the same."""
+"""Prints the summary at the end of `orch build`, and adds tables to a GitHub Actions job summary."""
 
 from __future__ import annotations
 
 import html
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
-from orchestrator.artifact import Proof
-from orchestrator.engines.order import BOOTSTRAPPED
+from orchestrator.commands.results import BuildReport
 from orchestrator.host import Host
-from orchestrator.model import Check, Finding
-from orchestrator.report.checks import show_checks
+from orchestrator.report.checks import show_check_lines
 from orchestrator.report.console import say, short, show_findings, show_table
 from orchestrator.units import format_size
 
-Result = Mapping[str, Any]
-
-_HEADINGS = ("variant", "status", "proven", "attempts", "time", "size", "image")
+_HEADINGS = ("variant", "status", "tests", "attempts", "time", "size", "image")
 
 
-def show_builds(results: Sequence[Result]) -> None:
-    for result in results:
-        _details(result)
-    show_table(_HEADINGS, map(_row, results))
-    made = [result for result in results if result.get("artifact")]
-    notes = [note for result in made for note in result["notes"]]
-    notes += [f"the base is {result['base']}" for result in made if BOOTSTRAPPED in result["base"]]
-    if any(
-        check["status"] == "skipped" and "/gpu/" in check["name"]
-        for result in made
-        for check in result["checks"]
-    ):
+def show_build_reports(reports: Sequence[BuildReport]) -> None:
+    """Print each variant's warnings and errors, then a table of all variants, then the notes."""
+    for report in reports:
+        _details(report)
+    show_table(_HEADINGS, map(_row, reports))
+    made = [report for report in reports if report.artifact]
+    notes = [note for report in made for note in report.notes]
+    notes += [f"the base is {report.base}" for report in made if report.bootstrapped]
+    if any(check.status == "skipped" and "/gpu/" in check.name for report in made for check in report.checks):
         notes.append("the GPU checks were skipped here; run 'orch test --gpu required' on a node with a GPU")
     for note in dict.fromkeys(notes):
         say(note, "note")
 
 
-def _details(result: Result) -> None:
-    findings = [Finding(**each) for each in result.get("findings", ()) if each["level"] != "info"]
-    if not (findings or result.get("error")):
+def _details(report: BuildReport) -> None:
+    findings = [finding for finding in report.findings if finding.level != "info"]
+    if not (findings or report.failure):
         return
-    say(result["id"])
+    say(report.id)
     show_findings(findings)
-    if result.get("error"):
-        say(result["error"], "error", indent=2)
-        show_checks(
-            Proof(digest="", at="", checks=tuple(Check(**each) for each in result.get("checks", ()))),
-            only_failed=True,
-        )
-        for line in result.get("lines", ()):
+    if failure := report.failure:
+        say(failure.error, "error", indent=2)
+        show_check_lines([check for check in report.checks if check.status == "failed"])
+        for line in failure.lines:
             say(f"| {line}", indent=4)
-        for label in ("cause", "fix"):
-            if result.get(label):
-                say(result[label], label, indent=4)
-        if result.get("log"):
-            say(short(result["log"]), "log", indent=4)
+        for label, text in (
+            ("cause", failure.cause),
+            ("fix", failure.fix),
+            ("log", report.log and short(report.log)),
+        ):
+            if text:
+                say(text, label, indent=4)
     say()
 
 
-def _row(result: Result) -> list[str]:
+def _row(report: BuildReport) -> list[str]:
     return [
-        result["id"],
-        result["status"],
-        result.get("verdict") or "",
-        str(result.get("attempts", "")),
-        f"{result['seconds']:.1f} s" if "seconds" in result else "",
-        format_size(result["size"]) if result.get("size") else "",
-        short(result.get("artifact") or ""),
+        report.id,
+        report.status,
+        report.verdict or "",
+        str(report.attempts),
+        "" if report.seconds is None else f"{report.seconds:.1f} s",
+        format_size(report.size) if report.size else "",
+        short(report.artifact) if report.artifact else "",
     ]
 
 
-def write_job_summary(results: Sequence[Result], host: Host) -> None:
-    append_to_job_summary(_HEADINGS, map(_row, results), host)
+def append_builds_to_job_summary(reports: Sequence[BuildReport], host: Host) -> None:
+    append_to_job_summary(_HEADINGS, map(_row, reports), host)
 
 
 def append_to_job_summary(headings: Sequence[str], rows: Iterable[Sequence[str]], host: Host) -> None:
-    """In GitHub Actions, the table also goes on the run's page."""
+    """Add a table to the run's page in GitHub Actions. Elsewhere, do nothing."""
     if not (path := host.environ.get("GITHUB_STEP_SUMMARY")):
         return
     lines = [[heading.capitalize() for heading in headings], ["---"] * len(headings)]

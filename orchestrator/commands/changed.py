@@ -1,4 +1,4 @@
-"""Which variants a range of commits has touched, so that CI builds only those."""
+"""Finds the variants that changed since a git commit, so that CI builds only those."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from orchestrator.render import folder
 
 
 def touched_since(revision: str, variants: Sequence[Variant]) -> list[Variant]:
-    """Those whose rendered files, lock, scripts, base or copied files differ from that revision's."""
+    """Return the variants whose rendered files, lock, scripts, base or copied files have changed."""
     root = variants[0].root
     changed = _git(
         root, "diff", "--name-only", "--no-renames", "--relative", "--end-of-options", revision, "--"

@@ -1,4 +1,4 @@
-"""What ORCH_HOME holds, and pruning it. Nothing that a running build uses is touched."""
+"""Implements `orch clean`: lists and prunes the cache, but never what a running build uses."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ class Entry:
     name: str
     path: Path
     size: int
-    used: float  # when last, in seconds since 1970
+    used: float  # when it was last used, in seconds since 1970
     status: Literal["kept", "removed", "in-use"] = "kept"
 
 
 def entries(host: Host) -> list[Entry]:
-    """The least recently used first."""
+    """Return what the cache holds, least recently used first."""
     found = []
     places: tuple[tuple[Literal["step", "downloads", "base", "tool"], Path, str], ...] = (
         ("step", layers.layers_folder(host), "[0-9a-f]" * layers.KEY_LENGTH),
@@ -34,8 +34,8 @@ def entries(host: Host) -> list[Entry]:
         ("base", host.home / "bases", "debian-*.tar"),
         ("tool", host.home / "tools", "[!.]*"),
     )
-    for kind, folder, pattern in places:
-        for path in folder.glob(pattern):
+    for kind, directory, pattern in places:
+        for path in directory.glob(pattern):
             with contextlib.suppress(FileNotFoundError):  # another orch has just removed it
                 name = _title(path) if kind == "step" else path.name
                 found.append(
@@ -52,32 +52,32 @@ def _title(layer: Path) -> str:
 
 
 def _used(kind: str, path: Path, host: Host) -> float:
-    """Any step that ran may have read the downloads, so they are as young as the newest step."""
+    """Return the time of last use. Any step may have read the downloads, so they take the newest step's."""
     steps = layers.layers_folder(host).glob("*/layer.json") if kind == "downloads" else ()
     return max(each.stat().st_mtime for each in (path, *steps))
 
 
 def _size(path: Path) -> int:
     blocks = {(status := path.lstat()).st_ino: status.st_blocks}
-    for folder, folders, names in os.walk(path):
-        for name in (*folders, *names):
+    for directory, directories, names in os.walk(path):
+        for name in (*directories, *names):
             with contextlib.suppress(OSError):
-                status = os.lstat(os.path.join(folder, name))
+                status = os.lstat(os.path.join(directory, name))
                 blocks[status.st_ino] = status.st_blocks
     return 512 * sum(blocks.values())
 
 
 def prune(host: Host, limit: int | None) -> list[Entry]:
-    """Clears what killed commands left, then removes entries until at most `limit` bytes remain.
+    """Remove what killed commands left behind, and then entries until at most `limit` bytes remain.
 
-    Private tools stay, and do not count: a job may be running one, and holds no lock on it.
+    Private tools are kept and not counted, because a job may be running one without holding a lock on it.
     """
-    for folder in (
+    for directory in (
         layers.layers_folder(host),
         host.temporary,
         *map(host.home.joinpath, ("tmp", "bases", "tools")),
     ):
-        files.sweep(folder)
+        files.sweep(directory)
     found = entries(host)
     excess = 0 if limit is None else sum(entry.size for entry in found if entry.kind != "tool") - limit
     result = []
@@ -99,7 +99,7 @@ def _removed(entry: Entry, host: Host) -> bool:
 
 
 def prune_docker(host: Host) -> Iterator[str]:
-    """Removes the daemon's cached steps and downloads, and names each. It keeps those that are in use."""
+    """Remove the daemon's cached steps and downloads that are not in use, and yield the name of each."""
     import docker.errors
 
     from orchestrator.engines.docker_client import CACHE_REPOSITORY, CACHE_VOLUME, connected

@@ -1,0 +1,91 @@
+"""Implements `orch audit`: inspects a variant, any SIF or a directory, without a GPU."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from orchestrator import facts
+from orchestrator.artifact import Artifact, EngineName
+from orchestrator.audit import audit as audit_files
+from orchestrator.commands.selection import Selector, built
+from orchestrator.commands.sif_file import image_name
+from orchestrator.errors import InputError, did_you_mean
+from orchestrator.host import Host
+from orchestrator.model import Finding, Variant, status_of
+from orchestrator.task import Task
+
+
+@dataclass(frozen=True)
+class AuditReport:
+    id: str  # the variant's id, or the path
+    image: str
+    axes: Mapping[str, str]
+    findings: tuple[Finding, ...]
+
+    @property
+    def status(self) -> Literal["ok", "warning", "error"]:
+        return status_of(self.findings)
+
+
+def audit(
+    selector: Selector,
+    *,
+    gpus: Sequence[str] = (),
+    rocm: Path | None = None,
+    engine: EngineName | None = None,
+    host: Host | None = None,
+    task: Task | None = None,
+) -> list[AuditReport]:
+    """Audit the selected paths and variants. `gpus` names the target GPUs, and `rocm` is the host's ROCm."""
+    machine, targets = host or Host.current(), tuple(map(_architecture, gpus))
+    paths, named = selector.split()
+    variants = named.selection.variants if named else ()
+    site, sites = (named or selector).target_site, (named or selector).sites
+
+    def of_path(path: Path) -> tuple[Finding, ...]:
+        return audit_files(
+            path, profile=None, sites=[site] if site else [], host=machine, gpus=targets, rocm=rocm
+        )
+
+    def of_variant(variant: Variant) -> tuple[Finding, ...]:
+        if not (artifact := built(variant, engine)):
+            return (Finding(level="error", message="it is not built", fix=f"orch build {variant.id}"),)
+        with _contents(artifact, machine, task or Task()) as (path, env):
+            return audit_files(
+                path,
+                profile=artifact.profile,
+                sites=[site] if site else [sites[name] for name in variant.sites if name in sites],
+                host=machine,
+                env=env,
+                gpus=targets or (site.gpus if site else ()),
+                rocm=rocm,
+            )
+
+    # A path is reported as it was typed, since Path drops a leading "./".
+    typed = {Path(name): name for name in selector.names}
+    return [
+        *(AuditReport(typed[path], image_name(path), {}, of_path(path)) for path in paths),
+        *(AuditReport(each.id, each.image, each.axes, of_variant(each)) for each in variants),
+    ]
+
+
+def _architecture(name: str) -> str:
+    if architecture := facts.gpu_architecture(name):
+        return architecture
+    raise InputError(f"--gpus: '{name}' is not a known GPU", fix=did_you_mean(name, facts.gpu_names()))
+
+
+@contextlib.contextmanager
+def _contents(artifact: Artifact, host: Host, task: Task) -> Iterator[tuple[Path, Mapping[str, str] | None]]:
+    """Yield the image's files and variables. A SIF is read in place, so Apptainer need not be installed."""
+    if artifact.engine == "apptainer":
+        yield Path(artifact.location), None
+        return
+    from orchestrator.engines.runners import runner_for
+
+    with runner_for(artifact, host, task).contents(task) as exported:
+        yield exported.path, exported.env

@@ -1,0 +1,128 @@
+"""Implements `orch build`. `build_variant` is the whole flow for one variant."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from orchestrator import records
+from orchestrator.artifact import Artifact
+from orchestrator.build import ImageBuilder, Options
+from orchestrator.commands.render import render_variant
+from orchestrator.commands.results import BuildReport, Outcome
+from orchestrator.commands.selection import Selector
+from orchestrator.commands.slurm import SlurmOptions, run_in_jobs
+from orchestrator.errors import Cancelled, InputError, OrchError, from_os_error
+from orchestrator.host import Host
+from orchestrator.inputs import require_files
+from orchestrator.lock import Locker
+from orchestrator.model import status_of
+from orchestrator.plan import Plan
+from orchestrator.task import Task, each
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildSettings:
+    """What one `orch build` does with the selected variants."""
+
+    options: Options = field(default_factory=Options)
+    jobs: int | None = None  # variants built at once; by default one, or with Slurm all of them
+    test: bool = True
+    ignore_errors: bool = False  # build even if `check` reports errors
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> BuildSettings:
+        return replace(cls(**data), options=Options(**data["options"]))
+
+
+def build(
+    selector: Selector,
+    settings: BuildSettings | None = None,
+    *,
+    slurm: SlurmOptions | None = None,
+    host: Host | None = None,
+    task: Task | None = None,
+) -> list[BuildReport]:
+    """Build the selected variants, on this machine or in a Slurm job array, and return a report for each."""
+    settings, host, task = settings or BuildSettings(), host or Host.current(), task or Task()
+    if settings.options.network and settings.options.engine != "docker":
+        message = "--network applies only to Docker; an Apptainer build uses the host's network"
+        raise InputError(message, fix="add --engine docker, or leave out --network")
+    selection = selector.selection
+    if slurm:
+        results = run_in_jobs("build", settings, selection, slurm, host, task, gpus=False, jobs=settings.jobs)
+        return [BuildReport.from_json(result) for result in results]
+    outcomes = build_plans(list(selection.plans()), settings, host, task)
+    return [BuildReport.of(outcome, host) for outcome in outcomes]
+
+
+def build_plans(plans: Sequence[Plan], settings: BuildSettings, host: Host, task: Task) -> list[Outcome]:
+    """Build each plan. A failure does not stop the others, but bad input stops all before any starts."""
+    for plan in plans:
+        require_files(plan.variant, plan.recipe)
+    locker, jobs = Locker(plans[0].variant.root, host), settings.jobs or 1
+    settings = replace(settings, options=replace(settings.options, sharing=min(jobs, len(plans))))
+
+    def timed(plan: Plan, own: Task) -> Outcome:
+        start = time.monotonic()
+        outcome = build_variant(plan, settings, locker, host, own)
+        return replace(outcome, seconds=round(time.monotonic() - start, 2))
+
+    return each(task, plans, lambda plan: plan.variant.id, timed, jobs)
+
+
+def build_variant(plan: Plan, settings: BuildSettings, locker: Locker, host: Host, task: Task) -> Outcome:
+    """Check, lock, render, build, record and test one variant."""
+    outcome = Outcome(variant=plan.variant, status="failed", findings=plan.findings, notes=plan.notes)
+
+    # Check: refuse versions that cannot work together, or cannot work on the site.
+    if status_of(plan.findings) == "error" and not settings.ignore_errors:
+        fix = "fix the errors above, or pass --ignore-check"
+        return replace(outcome, error=OrchError("the check failed, so the image was not built", fix=fix))
+
+    builder = ImageBuilder(plan, settings.options, locker, host, task)
+    try:
+        with builder.exclusive():
+            # Lock: pin the packages, unless the lock file is current.
+            pins = builder.lock()
+
+            # Render: write the Dockerfile and the definition file, with the pins.
+            render_variant(plan.variant, plan.pinned(pins))
+
+            # Build and record: run the engine, unless the stored image is up to date.
+            stored = builder.up_to_date(pins)
+            artifact = builder.reuse(stored) if stored else builder.build_and_record(pins)
+        outcome = replace(outcome, artifact=artifact, log=builder.log)
+
+        # Test and record the results. An image that has failed is tested again even with --no-test.
+        if artifact.verdict == "failed" or (settings.test and artifact.needs_testing):
+            outcome = _test(outcome, artifact, plan, host, task)
+    except Cancelled:
+        raise
+    except (OrchError, OSError) as error:
+        known = from_os_error(error) if isinstance(error, OSError) else error
+        outcome = replace(outcome, error=known, log=builder.log if builder.attempts else None)
+    return replace(
+        outcome,
+        status="failed" if outcome.error else "built" if builder.attempts else "cached",
+        attempts=builder.attempts,
+    )
+
+
+def _test(outcome: Outcome, artifact: Artifact, plan: Plan, host: Host, task: Task) -> Outcome:
+    """Run the smoke tests. A failure that is still recorded for another GPU or site also fails the build."""
+    from orchestrator import smoke
+
+    root, sites = plan.variant.root, {site.name: site for site in plan.stack.sites}
+    run = smoke.prove(artifact, root=root, gpu="auto", site=None, sites=sites, host=host, task=task)
+    artifact = records.load(root, artifact.id, artifact.engine) or artifact
+    failing = run if not run.passed else next((old for old in artifact.proofs if not old.passed), None)
+    if not failing:
+        return replace(outcome, artifact=artifact, proof=run)
+    names = ", ".join(check.name for check in failing.checks if check.status == "failed")
+    place = "" if failing is run else f" on {failing.gpu or failing.host}"
+    error = OrchError(f"the image was built, but failed its smoke tests{place}: {names}")
+    log = records.log_path(root, artifact.id, "test")
+    return replace(outcome, artifact=artifact, proof=failing, error=error, log=log)

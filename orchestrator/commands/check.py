@@ -1,0 +1,24 @@
+"""Implements `orch check`: applies the compatibility rules, with no network and no container engine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.commands.selection import Selector
+from orchestrator.model import Finding, Variant, status_of
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    variant: Variant
+    findings: tuple[Finding, ...]
+
+    @property
+    def status(self) -> Literal["ok", "warning", "error"]:
+        return status_of(self.findings)
+
+
+def check(selector: Selector) -> list[CheckReport]:
+    """Return the findings for each selected variant."""
+    return [CheckReport(plan.variant, plan.findings) for plan in selector.selection.plans()]

@@ -1,0 +1,130 @@
+"""Implements `orch deploy`: copies images, modules and wrappers to a directory, here or on a cluster."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+
+from orchestrator import records
+from orchestrator.artifact import Artifact
+from orchestrator.commands import delivery
+from orchestrator.commands.selection import Selector
+from orchestrator.deliver import deploy as installer
+from orchestrator.deliver import remote
+from orchestrator.deliver.release import IMAGE, Release, container_release
+from orchestrator.errors import InputError
+from orchestrator.host import Host
+from orchestrator.model import Variant
+from orchestrator.sites import Site, compat
+from orchestrator.smoke import SUITES
+from orchestrator.task import Event, Task
+
+
+@dataclass(frozen=True)
+class Destination:
+    target: remote.Target
+    ssh: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, to: str, ssh: str = "ssh") -> Destination:
+        """Read DIR or HOST:DIR, and the ssh command with its options."""
+        target = remote.parse_target(to)
+        try:
+            return cls(target, tuple(shlex.split(ssh) or ["ssh"]))
+        except ValueError as error:
+            raise InputError(
+                f"cannot read --ssh: {error}", fix="write it as in --ssh 'ssh -p 2222'"
+            ) from None
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """One release that is ready to be sent."""
+
+    subject: Artifact | Variant  # a variant if it is deployed without a container
+    site: Site
+    release: Release
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class DeployReport:
+    deployment: Deployment
+    deployed: installer.Deployed
+
+    @property
+    def image(self) -> str:
+        """Return the path that `orch job --image` takes."""
+        current = self.deployed.current
+        return f"{current}/{IMAGE}" if isinstance(self.deployment.subject, Artifact) else current
+
+
+def prepare_deployments(
+    selector: Selector, *, programs: Sequence[str] = (), no_container: bool = False, force: bool = False
+) -> list[Deployment]:
+    """Check the selected images against their sites, and assemble their releases. This sends nothing."""
+    if no_container:
+        return _without_container(selector, programs)
+    sif = delivery.select_sif(selector)
+    artifacts, notes = ([sif], []) if sif else delivery.select_built(selector, "apptainer")
+    first, *rest = (_of_image(each, selector.site, selector.sites, programs, force) for each in artifacts)
+    return [replace(first, notes=(*notes, *first.notes)), *rest]
+
+
+def deploy(
+    deployments: Sequence[Deployment],
+    destination: Destination,
+    *,
+    tcl: bool = False,
+    keep: int | None = None,
+    host: Host | None = None,
+    progress: Callable[[], AbstractContextManager[Task]] = lambda: nullcontext(Task()),
+) -> list[DeployReport]:
+    """Send the releases over one connection, and make each one current.
+
+    `progress` is entered after the login, because a live display would draw over a password prompt.
+    """
+    host, reports = host or Host.current(), []
+    with remote.connected(destination.target, destination.ssh, host) as connection, progress() as task:
+        for deployment in deployments:
+            release = deployment.release
+            own = replace(task, subject=release.id)
+            reports.append(
+                DeployReport(deployment, installer.deploy(connection, release, own, tcl=tcl, keep=keep))
+            )
+            task.report(Event("done", release.id))
+    return reports
+
+
+def _of_image(
+    artifact: Artifact, name: str | None, sites: Mapping[str, Site], programs: Sequence[str], force: bool
+) -> Deployment:
+    site = delivery.site_for(name, artifact.profile, sites)
+    warnings = compat.delivery_warnings(site, artifact.profile, artifact)
+    if artifact.verdict == "untested":
+        warnings.append(f"{artifact.id} {delivery.why_untested(artifact)}")
+    elif not force:
+        delivery.require_tested(artifact)
+    release = container_release(artifact, site, suites=SUITES, programs=programs)
+    return Deployment(artifact, site, release, tuple(warnings), site.notes)
+
+
+def _without_container(selector: Selector, programs: Sequence[str]) -> list[Deployment]:
+    from orchestrator.deliver.native import left_out, native_release
+
+    deployments = []
+    for plan in selector.selection.plans():
+        variant, recipe = plan.variant, plan.pinned()
+        site = delivery.site_for(selector.site, plan.spec, selector.sites)
+        wheels = records.wheels_folder(variant.root, variant.id)
+        release = native_release(
+            variant, recipe, plan.spec, site, wheels=wheels, suites=SUITES, programs=programs
+        )
+        warnings = compat.delivery_warnings(site, plan.spec, None)
+        if missing := left_out(variant, recipe):
+            warnings.append(f"without a container, {variant.id} lacks {'; '.join(missing)}")
+        deployments.append(Deployment(variant, site, release, tuple(warnings)))
+    return deployments

@@ -1,0 +1,26 @@
+"""Implements `orch init`: starts a project."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from orchestrator import files, matrix
+from orchestrator.commands import MATRIX_FILE
+from orchestrator.errors import InputError
+
+# Images take gigabytes, so they belong neither in git nor in Docker's build context.
+_IGNORED = {".gitignore": ("/images/", "/containers/scripts/ca-bundle.pem"), ".dockerignore": ("images",)}
+
+
+def init(file: Path = MATRIX_FILE) -> None:
+    """Write a starter matrix file, and add orch's output to the ignore files beside it."""
+    if file.exists():
+        raise InputError(f"{file} exists already", fix="edit it, or name a new file with -f FILE")
+    files.write(file, Path(matrix.__file__).with_name("starter.yaml").read_bytes())
+    for name, patterns in _IGNORED.items():
+        path = file.parent / name
+        old = path.read_bytes() if path.exists() else b""
+        missing = [pattern for pattern in patterns if pattern.encode() not in re.split(rb"\r?\n", old)]
+        with path.open("a") as stream:
+            stream.writelines(f"{line}\n" for line in ([""] if old[-1:].strip() else []) + missing)

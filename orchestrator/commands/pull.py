@@ -1,0 +1,55 @@
+"""Implements `orch pull`: fetches an image from a registry."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrator.artifact import EngineName
+from orchestrator.deliver import pull as download
+from orchestrator.deliver import signing
+from orchestrator.errors import InputError
+from orchestrator.host import Host
+from orchestrator.reference import Reference, parse_reference
+from orchestrator.registry.repository import Repository
+from orchestrator.task import Task
+
+
+@dataclass(frozen=True)
+class PullReport:
+    name: str  # the last part of the repository's name
+    reference: Reference
+    pulled: download.Pulled
+
+
+def pull(
+    ref: str,
+    *,
+    output: Path | None = None,
+    verify: Path | None = None,
+    engine: EngineName = "apptainer",
+    https: bool = True,
+    retries: int = 3,
+    host: Host | None = None,
+    task: Task | None = None,
+) -> PullReport:
+    """Pull an image to a SIF, or into the Docker daemon. `verify` is the signer's public key."""
+    reference = parse_reference(ref)
+    if not reference.scheme:
+        message = f"'{ref}' starts with neither oras:// nor docker://"
+        raise InputError(message, fix=f"for a SIF, write oras://{ref}")
+    if engine == "docker" and (output or verify):
+        fix = "leave them out, or leave out --engine docker"
+        raise InputError("--output and --verify apply only to a SIF", fix=fix)
+    if verify:
+        signing.check_key(verify, "PUBLIC")
+    name = reference.repository.rpartition("/")[2]
+    host, task = host or Host.current(), replace(task or Task(), subject=name)
+    repository = Repository(reference, host, task, https=https)
+    if engine == "docker":
+        pulled = download.pull_to_docker(repository, retries=retries, host=host, task=task)
+    else:
+        default = f"{name}_{reference.tag or reference.digest[7:19] or 'latest'}.sif"
+        path = (output / default if output and output.is_dir() else output or Path(default)).absolute()
+        pulled = download.pull(repository, path, key=verify, retries=retries, host=host, task=task)
+    return PullReport(name, reference, pulled)

@@ -1,0 +1,88 @@
+"""Implements `orch push`: sends tested images to a registry."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrator.artifact import Artifact, EngineName
+from orchestrator.commands.delivery import require_tested, select_built
+from orchestrator.commands.selection import Selector
+from orchestrator.deliver import push as upload
+from orchestrator.deliver import signing
+from orchestrator.errors import InputError, OrchError
+from orchestrator.host import Host
+from orchestrator.reference import Reference, parse_reference
+from orchestrator.task import Event, Task
+
+_SCHEMES: Mapping[EngineName, str] = {"apptainer": "oras", "docker": "docker"}
+
+
+@dataclass(frozen=True)
+class PushReport:
+    artifact: Artifact
+    reference: Reference
+    pushed: upload.Pushed | None = None  # None if it failed
+    error: OrchError | None = None
+
+
+def push(
+    selector: Selector,
+    to: str,
+    *,
+    engine: EngineName | None = None,
+    sign: Path | None = None,
+    force: bool = False,
+    https: bool = True,
+    retries: int = 3,
+    host: Host | None = None,
+    task: Task | None = None,
+) -> list[PushReport]:
+    """Push each selected image that is built. Without `force`, an image must have passed its tests."""
+    host, task = host or Host.current(), task or Task()
+    target = parse_reference(to)
+    artifacts, notes = select_built(selector, _engine_for(target, engine, sign))
+    if target.tag and len(artifacts) > 1:
+        message = f"{len(artifacts)} variants cannot share the tag '{target.tag}'"
+        raise InputError(message, fix="leave out the tag, so that each is tagged with its id")
+    for note in notes:
+        task.note(note)
+    reports = []
+    for artifact in artifacts:
+        reference = replace(target, scheme=_SCHEMES[artifact.engine], tag=target.tag or artifact.id)
+        try:
+            if not force:
+                require_tested(artifact)
+            pushed = upload.push(
+                artifact,
+                reference,
+                root=selector.selection.matrix.root,
+                key=sign,
+                https=https,
+                retries=retries,
+                host=host,
+                task=replace(task, subject=artifact.id),
+            )
+            reports.append(PushReport(artifact, reference, pushed))
+        except OrchError as error:
+            if error.exit_status != 1:
+                raise
+            reports.append(PushReport(artifact, reference, error=error))
+        task.report(Event("done", artifact.id))
+    return reports
+
+
+def _engine_for(target: Reference, engine: EngineName | None, sign: Path | None) -> EngineName | None:
+    """Check that the arguments agree, and return the engine whose images they imply."""
+    if target.digest:
+        raise InputError("an image is pushed to a tag, not to a digest", fix="leave out the @sha256: part")
+    implied = next((each for each, scheme in _SCHEMES.items() if scheme == target.scheme), None)
+    if implied and engine and implied != engine:
+        raise InputError(f"{engine}'s images go to {_SCHEMES[engine]}://", fix="change --to or --engine")
+    if not sign:
+        return engine or implied
+    if (engine or implied) == "docker":
+        raise InputError("only a SIF can hold a signature", fix="push to oras://, or leave out --sign")
+    signing.check_key(sign, "PRIVATE")
+    return "apptainer"

@@ -1,0 +1,127 @@
+"""Defines how a build ended and why work failed. Slurm jobs send these back as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, Literal
+
+from orchestrator.artifact import Artifact, Proof
+from orchestrator.errors import CommandError, OrchError
+from orchestrator.host import Host
+from orchestrator.model import Check, Finding, Variant
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    """An error with its diagnosis, and with secrets redacted."""
+
+    error: str
+    kind: str | None = None
+    cause: str | None = None
+    fix: str = ""
+    lines: tuple[str, ...] = ()  # the line of output that shows the cause, and the last lines
+    exit_status: int = 1
+
+    @classmethod
+    def of(cls, error: OrchError, host: Host) -> Failure:
+        from orchestrator.retry import diagnosis_of
+
+        found = diagnosis_of(error)
+        output = error.output if isinstance(error, CommandError) else ()
+        lines = [line for line in output if line.strip()][-8:]
+        if found and not any(found.line in line for line in (*lines, error.message)):
+            lines = [found.line, "...", *lines[-4:]]
+        return cls(
+            error=host.redact(str(error)),
+            kind=found.kind if found else None,
+            cause=host.redact(found.cause) if found else None,
+            fix=host.redact(error.fix),
+            lines=tuple(host.redact(line)[:500] for line in lines),
+            exit_status=error.exit_status,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """How one variant's build ended in this process."""
+
+    variant: Variant
+    status: Literal["built", "cached", "failed"]
+    findings: tuple[Finding, ...] = ()
+    attempts: int = 0
+    artifact: Artifact | None = None
+    proof: Proof | None = None  # the smoke tests that this build ran, or an earlier failure that still stands
+    log: Path | None = None
+    error: OrchError | None = None
+    seconds: float = 0.0
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildReport:
+    """How one variant's build ended, whether it ran on this machine or in a Slurm job."""
+
+    id: str
+    image: str
+    axes: Mapping[str, str]
+    status: Literal["built", "cached", "failed"]
+    attempts: int = 0
+    artifact: str | None = None  # the SIF's path, or the Docker tag
+    digest: str | None = None
+    log: str | None = None
+    size: int | None = None
+    base: str | None = None
+    bootstrapped: bool = False  # whether the base was bootstrapped because its registry was unreachable
+    verdict: str | None = None
+    seconds: float | None = None
+    findings: tuple[Finding, ...] = ()
+    checks: tuple[Check, ...] = ()
+    notes: tuple[str, ...] = ()
+    failure: Failure | None = None
+
+    @classmethod
+    def of(cls, outcome: Outcome, host: Host) -> BuildReport:
+        variant, artifact = outcome.variant, outcome.artifact
+        return cls(
+            id=variant.id,
+            image=variant.image,
+            axes=dict(variant.axes),
+            status=outcome.status,
+            attempts=outcome.attempts,
+            artifact=artifact.location if artifact else None,
+            digest=artifact.digest if artifact else None,
+            log=str(outcome.log) if outcome.log else None,
+            size=artifact.size if artifact else None,
+            base=artifact.base if artifact else None,
+            bootstrapped=bool(artifact and artifact.bootstrapped),
+            verdict=artifact.verdict if artifact else None,
+            seconds=outcome.seconds,
+            findings=outcome.findings,
+            checks=outcome.proof.checks if outcome.proof else (),
+            notes=outcome.notes,
+            failure=Failure.of(outcome.error, host) if outcome.error else None,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the result that `orch build --json` prints. The failure's fields are at its top level."""
+        data = asdict(self)
+        failure = data.pop("failure")
+        return data | (failure or {})
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> BuildReport:
+        """Read the result that a Slurm job printed."""
+        failure: dict[str, Any] = _fields_of(Failure, data) | {"lines": tuple(data.get("lines", ()))}
+        nested: dict[str, Any] = {
+            "findings": tuple(Finding(**each) for each in data.get("findings", ())),
+            "checks": tuple(Check(**each) for each in data.get("checks", ())),
+            "notes": tuple(data.get("notes", ())),
+            "failure": Failure(**failure) if "error" in data else None,
+        }
+        return cls(**_fields_of(cls, data) | nested)
+
+
+def _fields_of(kind: type[Failure | BuildReport], data: Mapping[str, Any]) -> dict[str, Any]:
+    return {field.name: data[field.name] for field in fields(kind) if field.name in data}

@@ -1,0 +1,44 @@
+"""Implements `orch run`: runs a command in one variant's image."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from orchestrator.artifact import EngineName
+from orchestrator.commands.selection import Selector, built, only
+from orchestrator.engines import gpus
+from orchestrator.engines.launch import Launch, Runner
+from orchestrator.engines.runners import rocm_binds, rocm_missing, runner_for
+from orchestrator.errors import InputError, OrchError
+from orchestrator.host import Host
+from orchestrator.task import Task
+
+
+@dataclass(frozen=True)
+class PreparedRun:
+    runner: Runner
+    launch: Launch
+    warnings: tuple[str, ...]
+
+    def attach(self) -> int:
+        """Run the command on this terminal, and return its exit status."""
+        return self.runner.attach(self.launch)
+
+
+def prepare_run(
+    selector: Selector, command: Sequence[str], *, engine: EngineName | None, host: Host, task: Task
+) -> PreparedRun:
+    """Find the image, its engine, and the GPUs and directories to pass through to it."""
+    if not command:
+        fix = "put it after --, as in: orch run IMAGE -- python -V"
+        raise InputError("there is no command to run", fix=fix)
+    variant = only(selector.selection)
+    if not (artifact := built(variant, engine)):
+        raise OrchError(f"{variant.id} is not built", fix=selector.build_command(engine))
+    spec = artifact.profile
+    launch = Launch(argv=tuple(command), binds=rocm_binds(spec, host), gpus=gpus.find(spec.vendor, host))
+    warnings = []
+    if spec.host_rocm and launch.gpus and not launch.binds:
+        warnings.append(f"{rocm_missing(spec.host_rocm)}, so it cannot use the GPU")
+    return PreparedRun(runner_for(artifact, host, task), launch, tuple(warnings))

@@ -1,0 +1,74 @@
+"""Implements `orch status`: reports whether each variant is built and tested, and why it would be rebuilt."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from orchestrator.artifact import Artifact, EngineName
+from orchestrator.commands.selection import Selector, built
+from orchestrator.errors import InputError
+from orchestrator.host import Host
+from orchestrator.inputs import changes, inputs_of
+from orchestrator.model import Finding, Variant
+from orchestrator.plan import Plan
+
+State = Literal["not-built", "stale", "failed", "built", "cpu-tested", "gpu-tested"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    """The status of one variant."""
+
+    variant: Variant
+    artifact: Artifact | None
+    state: State
+    reasons: tuple[str, ...]  # why `orch build` would rebuild or retest it
+    findings: tuple[Finding, ...]
+
+    @property
+    def tested_on(self) -> str:
+        """Return the devices and places of the test runs. If any used a GPU, only those are listed."""
+        runs = self.artifact.proofs if self.artifact else ()
+        shown = [run for run in runs if run.gpu] or runs
+        return "; ".join(f"{run.gpu or 'CPU'} at {run.site or run.host}" for run in shown)
+
+
+def status(
+    selector: Selector, *, engine: EngineName | None = None, host: Host | None = None
+) -> list[Standing]:
+    """Return the status of each selected variant. Without names, a non-default image appears once built."""
+    host, explicit = host or Host.current(), selector.everything or selector.names
+    selection = (selector if explicit else replace(selector, everything=True)).selection
+    images = [(variant, built(variant, engine)) for variant in selection.variants]
+    shown = [(variant, image) for variant, image in images if image or variant.default or explicit]
+    return [variant_status(selection.plan(variant), image, host) for variant, image in shown or images]
+
+
+def variant_status(plan: Plan, artifact: Artifact | None, host: Host) -> Standing:
+    """Compare a variant's stored image with its plan. This writes nothing."""
+    state: State = "not-built"
+    reasons: list[str] = []
+    if artifact:
+        current = artifact.with_spec(plan.spec)
+        state = "built" if current.verdict == "untested" else current.verdict
+        if reasons := _changes(plan, artifact, host):
+            state = "failed" if state == "failed" else "stale"
+        elif current.proofs and all(run.stale for run in current.proofs):
+            reasons = ["its tests or targets changed since it was tested"]
+    return Standing(
+        variant=plan.variant, artifact=artifact, state=state, reasons=tuple(reasons), findings=plan.findings
+    )
+
+
+def _changes(plan: Plan, artifact: Artifact, host: Host) -> list[str]:
+    try:
+        pinned = plan.pinned()
+        changed = changes(artifact.inputs, inputs_of(plan.variant, pinned, host))
+    except InputError as error:
+        return [error.message]
+    if pinned is plan.recipe:
+        # Without the pins, these parts would all appear to have changed.
+        pins = ("base", "conda packages", "Python packages", "source commits")
+        return ["its lock is missing or stale", *(f"{part} changed" for part in changed if part not in pins)]
+    return [f"{part} changed" for part in changed]

@@ -1,0 +1,159 @@
+"""Implements `orch test`: runs the smoke tests in built variants, or in any SIF."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from orchestrator import records, smoke, units
+from orchestrator.artifact import Artifact, EngineName, Proof
+from orchestrator.commands import sif_file
+from orchestrator.commands.selection import Selection, Selector, built
+from orchestrator.commands.slurm import SlurmOptions, run_in_jobs
+from orchestrator.errors import Cancelled, HostError, InputError, OrchError
+from orchestrator.host import Host
+from orchestrator.model import Check, Variant
+from orchestrator.sites import Site
+from orchestrator.task import Task, each
+
+
+@dataclass(frozen=True, kw_only=True)
+class SmokeSettings:
+    """How to run the smoke tests."""
+
+    gpu: smoke.GpuMode = "auto"
+    engine: EngineName | None = None  # whose image to test; by default the SIF, or else Docker's
+    mnist: Path | None = None  # a directory with MNIST's files, for JAX to train on
+    limit: int = 600  # seconds for each check
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> SmokeSettings:
+        return replace(cls(**data), mnist=Path(data["mnist"]) if data["mnist"] else None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SmokeTarget:
+    """A variant, or a SIF that was given by its path."""
+
+    of: Variant | Artifact
+    artifact: Artifact | None  # None if it is not built
+    root: Path | None  # the project that stores its log and its results
+    foreign: bool = False  # whether it has no record
+
+
+@dataclass(frozen=True)
+class SmokeReport:
+    subject: SmokeTarget
+    proof: Proof | None = None  # None if the variant is not built
+
+    @property
+    def status(self) -> Literal["not-built", "passed", "failed"]:
+        return "not-built" if self.proof is None else "passed" if self.proof.passed else "failed"
+
+    @property
+    def log(self) -> Path | None:
+        root = self.subject.root
+        return records.log_path(root, self.subject.of.id, "test") if root and self.proof else None
+
+
+def run_tests(
+    selector: Selector,
+    settings: SmokeSettings | None = None,
+    *,
+    slurm: SlurmOptions | None = None,
+    host: Host | None = None,
+    task: Task | None = None,
+) -> list[SmokeReport]:
+    """Test the selected variants and SIFs, on this machine or in a Slurm job array, and store the results."""
+    settings, host, task = settings or SmokeSettings(), host or Host.current(), task or Task()
+    if settings.mnist:
+        smoke.check_mnist(settings.mnist)
+    paths, named = selector.split()
+    if slurm and paths:
+        fix = "to test a deployed image, submit its smoke.sbatch"
+        raise InputError("--slurm tests variants, not files", fix=fix)
+    targets = [_sif_target(path, host) for path in paths]
+    if named:
+        targets += [_variant_target(variant, settings.engine) for variant in named.selection.variants]
+        if slurm:
+            return _run_in_jobs(targets, named.selection, settings, slurm, host, task)
+    project = named or selector
+    return run_here(targets, settings, project.target_site, project.sites, host, task)
+
+
+def run_here(
+    targets: Sequence[SmokeTarget],
+    settings: SmokeSettings,
+    site: Site | None,
+    sites: Mapping[str, Site],
+    host: Host,
+    task: Task,
+) -> list[SmokeReport]:
+    """Test the targets one at a time, because they would otherwise share the GPU."""
+
+    def run_one(target: SmokeTarget, task: Task) -> SmokeReport:
+        artifact = target.artifact
+        if artifact is None:
+            return SmokeReport(target)
+        if isinstance(variant := target.of, Variant):
+            # The tests are not part of the image, so those in the matrix file now are the ones to run.
+            spec = replace(artifact.profile, tests=variant.tests)
+            artifact = records.respecify(variant.root, artifact, spec)
+        try:
+            run = smoke.prove(
+                artifact,
+                root=target.root,
+                gpu=settings.gpu,
+                site=site,
+                sites=sites,
+                host=host,
+                task=task,
+                mnist=settings.mnist,
+                limit=settings.limit,
+                foreign=target.foreign,
+            )
+        except (Cancelled, HostError):
+            raise
+        except OrchError as error:
+            check = Check(name="start", status="failed", detail=smoke.with_fix(str(error), error.fix))
+            run = Proof(digest=artifact.digest, at=units.now(), checks=(check,))
+        return SmokeReport(target, run)
+
+    return each(task, targets, lambda target: target.of.id, run_one)
+
+
+def _run_in_jobs(
+    targets: Sequence[SmokeTarget],
+    selection: Selection,
+    settings: SmokeSettings,
+    slurm: SlurmOptions,
+    host: Host,
+    task: Task,
+) -> list[SmokeReport]:
+    """Test in jobs, which store the results. A job without a result fails the command, but not the image."""
+    variants = tuple(each.of for each in targets if each.artifact and isinstance(each.of, Variant))
+    selection = replace(selection, variants=variants)
+    runs = {}
+    for result in run_in_jobs("test", settings, selection, slurm, host, task, gpus=settings.gpu != "off"):
+        checks = [Check(**check) for check in result.get("checks", ())]
+        if "error" in result:
+            detail = smoke.with_fix(result["error"], result["fix"])
+            checks = [Check(name="job", status="failed", detail=detail)]
+        where: dict[str, Any] = {key: result.get(key) or "" for key in ("digest", "gpu", "driver", "site")}
+        runs[result["id"]] = Proof(at=units.now(), checks=tuple(checks), **where) if checks else None
+    return [SmokeReport(target, runs.get(target.of.id)) for target in targets]
+
+
+def _variant_target(variant: Variant, engine: EngineName | None) -> SmokeTarget:
+    return SmokeTarget(of=variant, artifact=built(variant, engine), root=variant.root)
+
+
+def _sif_target(path: Path, host: Host) -> SmokeTarget:
+    if artifact := sif_file.recorded_image(path):
+        root = path.resolve().parent.parent
+        in_project = records.sif_path(root, artifact.id) == path.resolve()
+        return SmokeTarget(of=artifact, artifact=artifact, root=root if in_project else None)
+    artifact = sif_file.inspected_image(path, host)
+    return SmokeTarget(of=artifact, artifact=artifact, root=None, foreign=True)
