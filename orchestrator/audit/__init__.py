@@ -1,4 +1,4 @@
-"""Tells from an image's files alone whether its frameworks can use the target GPUs. Nothing in it is run."""
+"""Determines from an image's files whether its frameworks can use the target GPUs. Nothing is executed."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _LEVELS = ("error", "warning", "info")
 
 
 def detect(path: Path, host: Host) -> Profile:
-    """What an image holds, by its files and by the labels that orch may have given it."""
+    """Detect an image's contents from its files and from any labels that orch gave it."""
     with opened(path) as tree:
         found = contents.of(subject.find(path, tree, host, None, None))
         return contents.profile(found, subject.labels(tree))
@@ -43,11 +43,12 @@ def audit(
     gpus: Sequence[str] = (),
     rocm: Path | None = None,
 ) -> tuple[Finding, ...]:
-    """Audits a SIF or a folder. Errors come first.
+    """Audit a SIF or a directory, and return the findings with errors first.
 
-    `profile` says what it is meant to hold; with None, that is detected. `env` takes the place of the
-    variables that its scripts set. The targets are `gpus`, or else the profile's, or else the sites'. `rocm`
-    is the host's ROCm; an image that needs one gets the host's own of that release, if there is one.
+    `profile` gives the intended contents; if it is None, they are detected. `env` replaces the variables that
+    the image's scripts set. The targets are `gpus`, or else the profile's GPUs, or else the sites'. `rocm` is
+    the ROCm directory to bind; by default, an image that needs one gets the host's installation of that
+    release, if there is one.
     """
     with opened(path) as tree:
         labels = subject.labels(tree)

@@ -1,4 +1,4 @@
-"""Reads who wrote an LLVM bitcode file, and whether it is whole (LLVM's BitCodeFormat.rst)."""
+"""Reads the producer of an LLVM bitcode file and checks that it is complete (LLVM's BitCodeFormat.rst)."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ _MAX_BLOCKS, _MAX_NAME = 16, 128
 
 
 def producer(file: Entry) -> str:
-    """Returns the version of the LLVM that wrote the file, or "" if it does not say. Raises elf.Damaged."""
+    """Return the LLVM version that wrote the file, or "" if it is not recorded.
+
+    Raise elf.Damaged if the file is invalid.
+    """
     offset = elf.unpack(file, 8, "I")[0] if file.read(0, 4) == _WRAPPER else 0
     if file.read(offset, 4) != _MAGIC:
         raise elf.Damaged("is not LLVM bitcode")
@@ -27,13 +30,13 @@ def producer(file: Entry) -> str:
         if head & 3 != _ENTER_BLOCK or block in blocks:
             break
         if offset + 8 + 4 * words > file.size:
-            raise elf.Damaged("is cut short")
+            raise elf.Damaged("is truncated")
         if block == _IDENTIFICATION_BLOCK:
             name = _first_string(_Bits(file.read(offset + 8, 2 * _MAX_NAME)), width)
         blocks.add(block)
         offset += 8 + 4 * words
     if _MODULE_BLOCK not in blocks:
-        raise elf.Damaged("is cut short")
+        raise elf.Damaged("is truncated")
     found = re.match(r"LLVM(\d{1,3}(\.\d{1,3})*)", name)
     return found[1] if found else ""
 
@@ -56,7 +59,7 @@ class _Bits:
 
 
 def _first_string(bits: _Bits, width: int) -> str:
-    """LLVM defines an abbreviation for six-bit characters, and uses it if the name has no others."""
+    """Read the first string. LLVM abbreviates it to six-bit characters if it contains no others."""
     if bits.fixed(width) != _DEFINE_ABBREVIATION:
         return ""
     for _ in range(min(bits.variable(5), 3)):  # a literal, an array and its element type

@@ -1,4 +1,4 @@
-"""Puts the checks together, and decides which of their faults fail the image."""
+"""Runs the audit's checks, and decides which of their findings fail the image."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ from orchestrator.host import Host
 from orchestrator.model import Finding
 from orchestrator.sites import Site
 
-# The variables on which findings rest.
+# Findings depend on the values of these variables.
 _DECISIVE = ("LD_LIBRARY_PATH", "XLA_FLAGS", "ROCM_PATH", "LLVM_PATH", "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Aim:
     profile: Profile
-    is_stated: bool  # the profile is what its maker meant, and not what was found in it
+    is_stated: bool  # the profile was declared by the image's author, not detected
     sites: Sequence[Site]
-    absent_rocm: str | None  # the ROCm release that will be bound in, when this host does not have it
+    absent_rocm: str | None  # the ROCm release to be bound at run time, if this host lacks it
 
     @property
     def frameworks(self) -> list[str]:
@@ -37,7 +37,7 @@ def check(subject: Subject, contents: Contents, aim: Aim, host: Host) -> Iterato
     yield from _contents(contents, aim)
     named = [each for each in contents.frameworks if each.name in aim.frameworks or not aim.frameworks]
     for framework in contents.frameworks:
-        # One that came in beside those that the image is for, or a second plugin, does not fail the image.
+        # A framework that was installed as a dependency, or a second plugin, does not fail the image.
         twins = [other for other in named if other.name == framework.name]
         is_spare = not twins or (len(twins) > 1 and framework.vendor != aim.profile.vendor)
         for finding in _framework(framework, subject, aim):
@@ -47,7 +47,11 @@ def check(subject: Subject, contents: Contents, aim: Aim, host: Host) -> Iterato
 def _image(subject: Subject, aim: Aim, host: Host) -> Iterator[Finding]:
     for file_system in subject.tree.unread:
         message = f"its {file_system} overlay cannot be read: what that adds or removes was not audited"
-        yield Finding(level="warning", message=message, fix="make it a squashfs overlay, or audit it mounted")
+        yield Finding(
+            level="warning",
+            message=message,
+            fix="convert it to a squashfs overlay, or mount the image and audit the mount point",
+        )
     for site in aim.sites:
         yield from fit.check_image(subject, site)
         if aim.profile.vendor == "amd":
@@ -66,7 +70,7 @@ def _contents(contents: Contents, aim: Aim) -> Iterator[Finding]:
         elif name not in found:
             message = f"the image is meant to hold {facts.axes()[name].title}, but there is none {where}"
             yield Finding(
-                level="error", message=message, fix="look in its build's log for the step that removed it"
+                level="error", message=message, fix="look in the build log for the step that removed it"
             )
     if not (found or aim.frameworks):
         *others, last = (facts.axes()[name].title for name in auditable())
@@ -78,7 +82,7 @@ def _contents(contents: Contents, aim: Aim) -> Iterator[Finding]:
     if contents.python and found:
         for name, script in contents.python.variables.doubtful.items():
             if name in _DECISIVE:
-                message = f"{script} sets {name} under a condition or by a command: its value is a guess"
+                message = f"{script} sets {name} conditionally or from a command: its value is a guess"
                 yield Finding(level="warning", message=message)
 
 
@@ -106,7 +110,11 @@ def _framework(framework: Framework, subject: Subject, aim: Aim) -> Iterator[Fin
 
 
 def _variables(framework: Framework, subject: Subject, aim: Aim) -> Iterator[Finding]:
-    """An environment's variables are those of the current shell, and a job may have others."""
+    """Check for variables that disable the GPU.
+
+    For a host environment these are only warnings, because a job's variables may differ from the current
+    shell's.
+    """
     variables, vendor = framework.python.variables, framework.vendor
     for name, finding in (
         switched_off(variables.values, [framework.name], vendor, aim.profile.gpus) if vendor else ()

@@ -74,7 +74,7 @@ def _templates(framework: Framework, file: Mapping[str, Any]) -> list[str]:
 
 
 def _problem(process: Process, path: str, file: Mapping[str, Any], gpus: Sequence[str]) -> str:
-    """Returns why the file, or one that goes with it, cannot be used; "" if it can."""
+    """Return why the file or one of its companion files is unusable, or "" if they are usable."""
     python = process.framework.python
     if file.get("program"):
         obstacle = programs.obstacle(python, path, process.loader.machine)
@@ -96,7 +96,7 @@ def _problem(process: Process, path: str, file: Mapping[str, Any], gpus: Sequenc
 
 
 def _newer_bitcode(framework: Framework, path: str, file: Mapping[str, Any]) -> Iterator[Finding]:
-    """LLVM reads the bitcode of earlier releases, but not of later ones."""
+    """Check the bitcode's version. LLVM reads bitcode from earlier releases, but not from later ones."""
     tree = framework.python.tree
     entry, binaries = tree.file(path), filter(None, map(tree.file, framework.binaries("main")[:4]))
     written = bitcode.producer(entry) if entry else ""
@@ -110,7 +110,7 @@ def _newer_bitcode(framework: Framework, path: str, file: Mapping[str, Any]) -> 
 
 
 def _rocm_folders(framework: Framework) -> dict[str, Sequence[str]]:
-    """As in XLA's rocm_rocdl_path.cc and amdgpu_backend.cc."""
+    """Return XLA's ROCm search directories, as in its rocm_rocdl_path.cc and amdgpu_backend.cc."""
     values = framework.python.variables.values
     root = (values.get("ROCM_PATH") or _built_in_rocm(framework)).rstrip("/")
     return {
@@ -120,7 +120,7 @@ def _rocm_folders(framework: Framework) -> dict[str, Sequence[str]]:
 
 
 def _built_in_rocm(framework: Framework) -> str:
-    """The builder's own ROCm folder, such as /opt/rocm-6.0.3, stays among the binary's constants."""
+    """Return the build machine's ROCm directory, such as /opt/rocm-6.0.3, from the binary's constants."""
     files = filter(None, map(framework.python.tree.file, framework.binaries("main")[:4]))
     found = (elf.constant(file, rb"(/opt/rocm-[\d.]{3,12})/?\0") for file in files)
     return next(filter(None, found), ROCM_ROOT)

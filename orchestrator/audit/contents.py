@@ -1,4 +1,4 @@
-"""Chooses the Python environment that an image is about, and describes it as a Profile."""
+"""Selects an image's main Python environment, and describes it as a Profile."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ class Contents:
 
 
 def of(subject: Subject) -> Contents:
-    """The first environment with a framework. Numba alone does not count: Anaconda's base has it."""
+    """Select the first environment that has a framework.
+
+    Numba alone does not count, because Anaconda's base environment includes it.
+    """
     held = [(python, tuple(frameworks.installed(python))) for python in subject.pythons]
 
     def rank(found: tuple[Framework, ...]) -> int:
@@ -38,8 +41,12 @@ def host_rocm(labels: Mapping[str, str]) -> str | None:
 
 
 def profile(contents: Contents, labels: Mapping[str, str]) -> Profile:
-    """Where there are GPU builds, it lists only those: the rest came in with other packages."""
-    # PyPI's default builds are for CUDA, so one for ROCm is the one that somebody chose.
+    """Describe the contents as a Profile.
+
+    If there are GPU builds, only they are listed, because the other frameworks were installed as
+    dependencies.
+    """
+    # PyPI's default builds are for CUDA, so a ROCm build must have been chosen deliberately.
     on_gpu = [each for each in contents.frameworks if each.is_for_gpu]
     vendor: Vendor | None = (
         "amd" if any(each.vendor == "amd" for each in on_gpu) else "nvidia" if on_gpu else None

@@ -1,7 +1,7 @@
-"""What the loader reads in an ELF file: a few small reads, each with a limit.
+"""Reads the parts of an ELF file that the loader uses, with a few small, bounded reads.
 
-pyelftools would read every section header first, trusts the counts it finds, and takes longer for one library
-than this does for all of a framework's. The tests hold the two against each other.
+pyelftools reads every section header first, trusts the counts that it finds, and takes longer for one library
+than this module takes for a whole framework. The tests compare the two.
 """
 
 from __future__ import annotations
@@ -30,11 +30,11 @@ _MAX_NAME, _MAX_SEARCH_PATH = 512, 1 << 16  # bazel writes search paths of many 
 
 
 class Damaged(Exception):
-    """A binary that cannot be read. The message goes after "it"."""
+    """A binary cannot be read. The message continues a sentence that starts with "it"."""
 
 
 class Foreign(Damaged):
-    """A binary for another kind of machine, which the loader passes over."""
+    """A binary is for another architecture, so the loader skips it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,20 +42,20 @@ class Elf:
     machine: str  # as `uname -m` prints it
     soname: str | None
     needed: tuple[str, ...]
-    rpath: str | None  # None also when a RUNPATH overrides it
+    rpath: str | None  # also None when a RUNPATH overrides it
     runpath: str | None
     defines: frozenset[str]  # symbol versions, such as GLIBC_2.34
     requires: Mapping[str, frozenset[str]]  # symbol versions, by library
-    sources: Mapping[int, str]  # the library behind each of the version numbers that its symbols carry
+    sources: Mapping[int, str]  # the library for each version index that its symbols use
     executable_stack: bool = False
-    interpreter: str = ""  # of a program
+    interpreter: str = ""  # set only for a program
 
 
 def unpack(file: Entry, offset: int, layout: str) -> tuple[Any, ...]:
     size = struct.calcsize("<" + layout)
     data = file.read(offset, size)
     if len(data) < size:
-        raise Damaged("is cut short")
+        raise Damaged("is truncated")
     return struct.unpack("<" + layout, data)
 
 
@@ -71,7 +71,7 @@ def read(file: Entry) -> Elf:
     stacks = [flags for kind, flags, *_ in headers if kind == _STACK]
     loaded = [segment[1:] for segment in segments if segment[0] == _LOAD]
     if not loaded or any(offset + size > file.size for offset, _, size in loaded):
-        raise Damaged("is cut short")
+        raise Damaged("is truncated")
 
     def place(address: int) -> int:
         for offset, start, size in loaded:
@@ -87,7 +87,10 @@ def read(file: Entry) -> Elf:
         return _string(file, place(tags.get(_STRINGS, -1)) + index, limit)
 
     def chain(offset: int, layout: str) -> Iterator[tuple[int, ...]]:
-        """Records that each end with the distance to the next: their offsets, and their other fields."""
+        """Yield the offset and fields of each record in a chain.
+
+        A record's last field is the distance to the next one.
+        """
         for _ in budget:
             *fields, step = unpack(file, offset, layout)
             yield offset, *fields
@@ -115,7 +118,7 @@ def read(file: Entry) -> Elf:
         defines=frozenset(defines),
         requires=requires,
         sources=sources,
-        # On x86, a binary that does not say is taken to need one.
+        # On x86, a binary with no stack header is assumed to need an executable stack.
         executable_stack=bool(stacks[-1] & _EXECUTABLE) if stacks else _MACHINES.get(machine) == "x86_64",
         interpreter=next(
             (_string(file, at, _MAX_NAME) for kind, at, *_ in segments if kind == _INTERPRETER), ""
@@ -124,7 +127,7 @@ def read(file: Entry) -> Elf:
 
 
 def section(file: Entry, name: str) -> tuple[int, int] | None:
-    """A section's offset and size."""
+    """Return a section's offset and size."""
     table, count, names_index = unpack(file, 40, "Q12xHH")
     if not table or names_index >= count:
         return None
@@ -138,7 +141,7 @@ def section(file: Entry, name: str) -> tuple[int, int] | None:
 
 
 def imports(file: Entry, numbers: Collection[int]) -> Iterator[tuple[int, bytes]]:
-    """The symbols that it cannot load without, of those that carry one of these version numbers."""
+    """Yield the required undefined symbols that have one of these version indexes."""
     versions, symbols, names = (section(file, name) for name in (".gnu.version", ".dynsym", ".dynstr"))
     if versions and symbols and names:
         table = file.read(versions[0], min(versions[1], _MAX_TABLE))
@@ -152,7 +155,7 @@ def imports(file: Entry, numbers: Collection[int]) -> Iterator[tuple[int, bytes]
 
 
 def undefined(file: Entry) -> list[bytes]:
-    """Returns the symbols that it cannot load without. Linkers put nearly all of them first in the table."""
+    """Return the required undefined symbols. Linkers put nearly all of them at the start of the table."""
     symbols, names = section(file, ".dynsym"), section(file, ".dynstr")
     if not (symbols and names):
         return []
@@ -163,7 +166,7 @@ def undefined(file: Entry) -> list[bytes]:
 
 
 def not_exported(file: Entry, wanted: list[bytes]) -> list[bytes]:
-    """Returns those of these symbols that it does not define, by a look-up in its GNU hash table."""
+    """Return the wanted symbols that the file does not define, using its GNU hash table."""
     hashes, symbols, names = (section(file, name) for name in (".gnu.hash", ".dynsym", ".dynstr"))
     if not (hashes and symbols and names):
         known = symbol_names(file)
@@ -188,13 +191,13 @@ def not_exported(file: Entry, wanted: list[bytes]) -> list[bytes]:
 
 
 def symbol_names(file: Entry) -> bytes | None:
-    """Every name that it exports is in here, ended by a zero. None when they cannot be told."""
+    """Return the string table with every exported name, NUL-terminated, or None if it cannot be read."""
     offset, size = section(file, ".dynstr") or (0, 0)
     return file.read(offset, size) if 0 < size <= _MAX_TABLE else None
 
 
 def constant(file: Entry, pattern: bytes) -> str:
-    """The first short match among a binary's constants; "" when there is none or they cannot be found."""
+    """Return the first short match in a binary's constants, or "" if there is none or they are unreadable."""
     try:
         start, size = section(file, ".rodata") or (0, 0)
     except Damaged:
@@ -211,11 +214,11 @@ def _dynamic(file: Entry, offset: int) -> Iterator[tuple[int, int]]:
         if not tag:
             return
         yield tag, value
-    raise Damaged("has a dynamic section with no end")
+    raise Damaged("has an unterminated dynamic section")
 
 
 def _string(file: Entry, offset: int, limit: int) -> str:
     text, end, _ = file.read(offset, limit).partition(b"\0")
     if not end:
-        raise Damaged("holds a name with no end")
+        raise Damaged("contains an unterminated name")
     return text.decode(errors="replace")

@@ -1,4 +1,4 @@
-"""Finds the frameworks in a Python environment, and tells which GPU build of each it is."""
+"""Finds the frameworks in a Python environment, and identifies the GPU build of each."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Framework:
     """An installed framework. `build` is empty for a CPU build; see facts/audit/frameworks.toml."""
 
     name: str
-    version: str  # "" when its metadata is gone
+    version: str  # "" if its metadata is missing
     python: Python
     build: Mapping[str, Any]
     description: str = ""
@@ -60,19 +60,22 @@ class Framework:
 
     @property
     def is_for_gpu(self) -> bool:
-        """Every Numba can use CUDA, but most came in with another package: it counts if it has a toolkit."""
+        """Whether this build is intended for a GPU.
+
+        Every Numba can use CUDA, but most are installed as a dependency, so Numba counts only with a toolkit.
+        """
         return bool(self.build) and (
             not self.build.get("implied") or any(self.existing(file["places"]) for file in self.files)
         )
 
     def built_for(self, toolkit: str) -> str:
-        """The version of `cuda` or `cudnn`, as far as the build tells it."""
+        """Return the `cuda` or `cudnn` version that the build targets, as precisely as it is recorded."""
         found = re.search(self.build[toolkit], self.description) if toolkit in self.build else None
         return found[1][:16] if found else ""
 
     @cached_property
     def links(self) -> tuple[str, ...]:
-        """The libraries that its own GPU binaries link."""
+        """The libraries that the framework's own GPU binaries link against."""
         paths = (*self.binaries("main"), *self.binaries("modules"))
         return tuple(dict.fromkeys(name for path in paths for name in _links(self.python, path)))
 
@@ -80,7 +83,7 @@ class Framework:
         return self.python.glob(*self.build.get(key, ()))
 
     def places(self, templates: Iterable[str], **extra: Sequence[str]) -> list[str]:
-        """Paths from templates, each of which starts with one placeholder at most."""
+        """Expand path templates. Each template has at most one placeholder."""
         python, values = self.python, self.python.variables.values
         on_path = values.get("PATH", "").split(":")
         installation = posixpath.dirname(posixpath.dirname(python.tree.resolve(python.program) or ""))

@@ -1,7 +1,7 @@
-"""Which GPUs a binary holds code for. The compiler leaves one bundle of code for each source file.
+"""Finds the GPUs that a binary has code for. The compiler emits one bundle for each source file.
 
-AMD's are clang offload bundles (clang/docs/ClangOffloadBundler.rst). NVIDIA does not document its fatbins:
-the fields used here were read from the libraries of CUDA 11 and 12.
+AMD's bundles are clang offload bundles (clang/docs/ClangOffloadBundler.rst). NVIDIA does not document its
+fatbins, so the fields used here were derived from the libraries of CUDA 11 and 12.
 """
 
 from __future__ import annotations
@@ -20,7 +20,8 @@ _FATBIN = struct.pack("<I", 0xBA55ED50)
 _PTX, _CUBIN = 1, 2
 _ONE_GPU, _ONE_FAMILY = 1 << 20, 1 << 21  # flags: sm_90a, sm_100f
 _BUNDLE, _COMPRESSED_BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
-_COMPRESSED_HEADERS = {1: "I8x", 2: "I4x8x", 3: "Q8x8x"}  # by version; from 2 on, the first is its own size
+# By version; from version 2 on, the first field is the bundle's size.
+_COMPRESSED_HEADERS = {1: "I8x", 2: "I4x8x", 3: "Q8x8x"}
 _TABLE_BYTES = 1 << 14  # enough for a bundle's list of targets
 _MAX_BUNDLES = 1024
 _MAX_ENTRIES = 128
@@ -42,7 +43,7 @@ Fit = Literal["native", "compiled", "none"]
 class Code:
     kind: Literal["gfx", "sm", "compute"]  # `compute` is PTX, which the driver compiles when a job starts
     number: int = 0
-    suffix: str = ""  # NVIDIA's `a` or `f`; all that follows `gfx`
+    suffix: str = ""  # NVIDIA's `a` or `f`, or everything after `gfx`
 
     def __str__(self) -> str:
         return f"gfx{self.suffix}" if self.kind == "gfx" else f"{self.kind}_{self.number}{self.suffix}"
@@ -63,12 +64,12 @@ def fit(bundle: Iterable[Code], target: str) -> Fit:
 
 
 def bundles(file: Entry) -> Iterator[frozenset[Code]]:
-    """Each bundle's code, read only when it is asked for. Raises elf.Damaged."""
+    """Yield the code targets of each bundle, reading lazily. Raise elf.Damaged if the file is invalid."""
     for name, reader in ((".nv_fatbin", _fatbin), (".hip_fatbin", _offload_bundle)):
         offset, size = elf.section(file, name) or (0, 0)
         end = offset + size
         for _ in range(_MAX_BUNDLES):
-            # Zeros pad each bundle to its alignment, of a page at most.
+            # Each bundle is padded with zeros to its alignment, which is at most one page.
             head = file.read(offset, min(4096 + 8, end - offset)) if offset < end else b""
             if not head.strip(b"\0"):
                 break
@@ -78,7 +79,7 @@ def bundles(file: Entry) -> Iterator[frozenset[Code]]:
 
 
 def is_cut_short(file: Entry) -> bool:
-    """Whether an AMD code object, plain or compressed, is shorter than its own header says."""
+    """Return whether an AMD code object, plain or compressed, is shorter than its header says."""
     try:
         magic, version = elf.unpack(file, 0, "4sH")
         if magic == b"\x7fELF":
@@ -95,7 +96,7 @@ def _fatbin(file: Entry, start: int, limit: int) -> tuple[frozenset[Code], int]:
     magic, header, size = elf.unpack(file, start, "4s2xHQ")
     offset, end, codes = start + header, start + header + size, set()
     if magic != _FATBIN or header < 16 or end > limit:
-        raise elf.Damaged("holds GPU code in a form that is not known")
+        raise elf.Damaged("contains GPU code in an unknown format")
     for _ in range(_MAX_ENTRIES):
         if offset >= end:
             break
@@ -113,7 +114,7 @@ def _offload_bundle(file: Entry, start: int, limit: int) -> tuple[frozenset[Code
         if table.startswith(_COMPRESSED_BUNDLE):
             version, method = struct.unpack_from("<HH", table, 4)
             layout = "<8x" + _COMPRESSED_HEADERS[version]
-            # Version 1 does not tell where it ends, so only its first bundle is read.
+            # Version 1 does not record its size, so only its first bundle is read.
             end = limit if version == 1 else start + max(struct.unpack_from(layout, table)[0], 1)
             stream = file.read(start + struct.calcsize(layout), min(end - start, 1 << 18))
             table = inflate({0: "gzip", 1: "zstd"}[method], stream, _TABLE_BYTES)
@@ -128,5 +129,5 @@ def _offload_bundle(file: Entry, start: int, limit: int) -> tuple[frozenset[Code
             if length and (found := re.search(rb"-gfx([\w-]+)", table[at - name_length : at])):
                 codes.add(Code("gfx", suffix=found[1].decode()))
     except (struct.error, KeyError, ValueError, OverflowError):
-        raise elf.Damaged("holds GPU code in a form that is not known") from None
+        raise elf.Damaged("contains GPU code in an unknown format") from None
     return frozenset(codes), end or start + size

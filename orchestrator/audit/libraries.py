@@ -1,4 +1,4 @@
-"""Says which of a framework's libraries are missing, damaged or too old, and who provides them."""
+"""Reports a framework's missing, damaged or outdated libraries, and the packages that provide them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ _LARGEST_STUB = 2 << 20
 
 
 def check(process: Process, *, absent_rocm: str | None) -> Iterator[Finding]:
-    """`absent_rocm` is the release that will be bound at ROCM_ROOT, when it is not here to be read."""
+    """Check the framework's libraries.
+
+    `absent_rocm` is the release that will be bound at ROCM_ROOT, if this host does not have it.
+    """
     framework, loader = process.framework, process.loader
     faults: dict[tuple[str, str], Fault] = {}
     for fault in (*process.needed, *process.optional):
@@ -30,7 +33,7 @@ def check(process: Process, *, absent_rocm: str | None) -> Iterator[Finding]:
                 level="error", message=f"{framework.title} lacks more libraries than are listed here"
             )
             break
-        # A name with no version adds nothing to a fault that names the version.
+        # An unversioned name is redundant if the versioned name is already reported.
         if not (
             fault.name.endswith(("*", ".so")) and any(stem(name) == stem(fault.name) for _, name in faults)
         ):
@@ -61,7 +64,7 @@ def _is_driver(name: str) -> bool:
 
 
 def _provider(name: str, cuda: str = "") -> str:
-    """How to get a library, in words."""
+    """Describe how to install a library."""
     if packages := lookup("nvidia", name):
         suffix = f"-cu{cut(cuda, 1)}" if cut(cuda, 1) in ("11", "12") else ""
         whole = cuda and cuda in span("..11") and packages[1] not in ("cudnn", "nccl")
@@ -69,12 +72,12 @@ def _provider(name: str, cuda: str = "") -> str:
     if package := lookup("amd", name):
         return f"install ROCm's {package}, or name the site's ROCm with --rocm DIR if jobs use that"
     package = lookup("system", name)
-    return f"install {package} (apt)" if package else "install the package that holds it"
+    return f"install {package} (apt)" if package else "install the package that provides it"
 
 
 def _missing(framework: Framework, fault: Fault, verb: str) -> Finding:
     name, python = fault.name.removesuffix("*"), framework.python
-    # Only a library of another maker's is worth naming: the framework's own are all alike to its user.
+    # Name the dependent library only if it is a third party's. Users do not distinguish the framework's own.
     by = fault.wanted_by.name if fault.wanted_by else ""
     through = f" (through {by})" if by.startswith("lib") and lookup(str(framework.vendor), by) else ""
     message = f"{name} is missing: {framework.title} {verb}{through}"
@@ -87,7 +90,9 @@ def _missing(framework: Framework, fault: Fault, verb: str) -> Finding:
         message = f"{name} is in {folder}, where {framework.title} does not look for it{through}"
         fix = f"add {folder} to LD_LIBRARY_PATH"
         if "LD_LIBRARY_PATH" in python.variables.doubtful:
-            return Finding(level="warning", message=f"{message}, unless a script adds that folder", fix=fix)
+            return Finding(
+                level="warning", message=f"{message}, unless a script adds that directory", fix=fix
+            )
     elif versions := sorted((path for path in files if not path.endswith(".so")), key=len):
         message += f"; {versions[0]} is not the name that it asks for"
         if fault.name.endswith(".so") and (package := lookup("amd", name)):
@@ -97,19 +102,19 @@ def _missing(framework: Framework, fault: Fault, verb: str) -> Finding:
 
 def _unusable(fault: Fault) -> Finding:
     if fault.kind == "damaged":
-        return Finding(level="error", message=f"{fault.name} {fault.detail}", fix="install it again")
+        return Finding(level="error", message=f"{fault.name} {fault.detail}", fix="reinstall it")
     wanted_by = fault.wanted_by.path if fault.wanted_by else "Python"
     fix = (
         "use a newer base"
         if fault.detail.startswith("GLIBC_")
-        else "put a newer copy before it in the search"
+        else "put a newer copy earlier on the search path"
     )
     message = f"{fault.name} is too old: it lacks {fault.detail}, which {wanted_by} needs"
     return Finding(level="error", message=message, fix=fix)
 
 
 def _expected(process: Process, faults: Sequence[Fault], release: str) -> Iterator[Finding]:
-    """What can be told of a ROCm that is not here: whether it would be found, and whether it could fit."""
+    """Check, for a ROCm that is not on this host, whether it would be found and could be compatible."""
     loader, title, folder = process.loader, process.framework.title, f"{ROCM_ROOT}/lib"
     names = [fault.name.removesuffix("*") for fault in faults]
     message = f"expected from the host's ROCm {release} at {ROCM_ROOT}: {', '.join(names)}"
@@ -132,7 +137,7 @@ def _expected(process: Process, faults: Sequence[Fault], release: str) -> Iterat
 
 
 def _stubs(process: Process) -> Iterable[Finding]:
-    """The toolkit's stubs are for linking. On a search path they come before the driver that is bound in."""
+    """Report the toolkit's link-time stubs. On a search path, they take precedence over the host's driver."""
     tree = process.framework.python.tree
     searched = set(process.loader.folders(None))
     libraries: Iterable[Library] = dict.fromkeys(process.loader.loaded.values())
@@ -149,6 +154,6 @@ def _stubs(process: Process) -> Iterable[Finding]:
 
 
 def _calls_itself_a_stub(library: Library) -> bool:
-    """A copy of one of NVIDIA's stubs is still known by the warning that its functions print."""
+    """Recognize a copy of one of NVIDIA's stubs by the warning that its functions print."""
     is_candidate = library.file.size < _LARGEST_STUB and lookup("nvidia", library.name)
     return bool(is_candidate and elf.constant(library.file, rb"(stub version)"))

@@ -1,4 +1,4 @@
-"""Finds libraries as glibc's loader does (ld.so(8), elf/dl-load.c), and loads none."""
+"""Finds libraries as glibc's loader does (ld.so(8), elf/dl-load.c), without loading them."""
 
 from __future__ import annotations
 
@@ -17,15 +17,15 @@ from orchestrator.facts.versions import numbers
 from orchestrator.sif.reader import Entry, Tree
 
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
-_STEPS_PER_NAME = 20  # what reading one name of a binary counts for, in Tree.limited
+_STEPS_PER_NAME = 20  # the cost in Tree.limited of reading one name from a binary
 
 
 @dataclass(frozen=True, eq=False)
 class Library:
-    path: str  # as it was found: $ORIGIN is this path's folder, whatever it links to
+    path: str  # as found; $ORIGIN is this path's directory, even if it is a symlink
     file: Entry
     elf: elf.Elf
-    linked_by: Library | None  # None for the program, and for what it opens while it runs
+    linked_by: Library | None  # None for the program and for libraries that it opens at run time
 
     @property
     def name(self) -> str:
@@ -35,13 +35,17 @@ class Library:
 @dataclass(frozen=True)
 class Fault:
     kind: Literal["missing", "damaged", "too-old"]
-    name: str  # the library as it was asked for, or its path when it is there
+    name: str  # the requested name, or the library's path if it exists
     wanted_by: Library | None
-    detail: str = ""  # what is wrong with a damaged one; the symbol version that an old one lacks
+    detail: str = ""  # the damage, or the symbol version that an outdated library lacks
 
 
 class Loader:
-    """One process. `preloads` gives the folders from which it would itself load a library beforehand."""
+    """Simulates the loader of one process.
+
+    `preloads` gives the directories from which the process loads a library itself, before the loader
+    searches.
+    """
 
     def __init__(
         self,
@@ -53,12 +57,12 @@ class Loader:
         self._tree, self._variables, self._machine, self._preloads = tree, variables, machine, preloads
         self._program: Library | None = None
         self._by_path: dict[str, Library] = {}
-        self.loaded: dict[str, Library] = {}  # by every name that finds them
+        self.loaded: dict[str, Library] = {}  # keyed by every name that resolves to them
         self.at_start: tuple[Library, ...] = ()  # the program and what is loaded before it runs
         self.faults: list[Fault] = []
 
     def start(self, program: str) -> None:
-        """A wrapper script is passed over: the search then goes on as if its program had no RPATH."""
+        """Load a program. A wrapper script is skipped, and the search continues as if there were no RPATH."""
         real = self._tree.resolve(program)
         file = self._tree.file(program)
         if real and file and file.read(0, 2) != b"#!":
@@ -68,11 +72,11 @@ class Loader:
         for name in self._variables.get("LD_PRELOAD", "").replace(":", " ").split():
             faults = len(self.faults)
             self.open(name)
-            del self.faults[faults:]  # the loader says so, and goes on
+            del self.faults[faults:]  # the loader prints a warning and continues
         self.at_start = tuple(self._by_path.values())
 
     def open(self, name: str, caller: Library | None = None) -> Library | None:
-        """dlopen, which is told a path, a name, or a name with `*` for any version of it."""
+        """Simulate dlopen for a path, a name, or a name with `*` in place of its version."""
         known = len(self._by_path)
         library = self._map(name, caller, None)
         if library and len(self._by_path) > known:
@@ -80,7 +84,7 @@ class Loader:
         return library
 
     def folders(self, library: Library | None) -> Iterator[str]:
-        """Where `library` looks before the cache, in order."""
+        """Yield the directories that `library` searches before the cache, in order."""
         library = library or self._program
         if library and library.elf.runpath is None:
             heir: Library | None = library
@@ -99,14 +103,17 @@ class Loader:
 
     @cached_property
     def default_folders(self) -> tuple[str, ...]:
-        """Built into the loader: Debian's family has multiarch folders, the others lib64."""
+        """The loader's built-in directories: multiarch on Debian and its derivatives, lib64 elsewhere."""
         multiarch = (f"/lib/{self._triple}", f"/usr/lib/{self._triple}")
         if any(self._tree.file(f"{folder}/libc.so.6") for folder in multiarch):
             return (*multiarch, "/lib", "/usr/lib")
         return ("/lib64", "/usr/lib64")
 
     def _link(self, first: Library) -> None:
-        """Breadth first, since the order decides whose search path finds a library that several need."""
+        """Load dependencies breadth first.
+
+        The order decides whose search path finds a library that several others need.
+        """
         queue = collections.deque([first])
         while queue:
             library = queue.popleft()
@@ -117,7 +124,7 @@ class Loader:
                     continue
                 if len(self._by_path) > known:
                     queue.append(found)
-                # A library with no versions at all only draws a warning from the loader.
+                # A library with no symbol versions at all causes only a warning from the loader.
                 if found.elf.defines and (
                     lacks := library.elf.requires.get(name, frozenset()) - found.elf.defines
                 ):
@@ -170,7 +177,10 @@ class Loader:
         yield from inside(self.default_folders)
 
     def _expand(self, search_path: str | None, owner: Library | None) -> Iterator[str]:
-        """A relative folder is left out: it depends on where the job starts."""
+        """Expand a search path.
+
+        Relative directories are omitted, because they depend on where the job starts.
+        """
         tokens = {
             "ORIGIN": posixpath.dirname(owner.path) if owner else "",
             "LIB": self.default_folders[0][1:],
@@ -188,7 +198,7 @@ class Loader:
 
     @cached_property
     def _cache(self) -> Mapping[str, Sequence[str]]:
-        """/etc/ld.so.cache. Before glibc 2.32, a table in an older format comes first."""
+        """The entries of /etc/ld.so.cache. Before glibc 2.32, a table in an older format comes first."""
         data = self._tree.read("/etc/ld.so.cache") or b""
         data = data[max(data.find(_CACHE_MAGIC), 0) :]
         found: dict[str, list[str]] = {}

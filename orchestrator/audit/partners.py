@@ -1,4 +1,4 @@
-"""Checks the packages beside a framework: NumPy, cuDNN, Triton and the parts of JAX."""
+"""Checks the packages that a framework depends on: NumPy, cuDNN, Triton and the parts of JAX."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def _broken_bounds(framework: Framework, numpy: str) -> str:
 
 
 def _requirements(framework: Framework, pattern: str) -> Iterator[Requirement]:
-    """Yields what the framework's metadata requires, of the packages whose names match."""
+    """Yield the framework's requirements on the packages whose names match the pattern."""
     python = framework.python
     paths = python.glob(f"{framework.facts['package']}*-{framework.version}*.dist-info/METADATA")
     metadata = python.tree.text(paths[0]) if paths else ""
@@ -63,7 +63,10 @@ def check_triton(framework: Framework) -> Iterator[Finding]:
 
 
 def check_jax_plugin(framework: Framework) -> Iterator[Finding]:
-    """The pjrt package runs the GPU. The plugin package holds the solvers, and jaxlib ties both to JAX."""
+    """Check that JAX's packages match.
+
+    The pjrt package drives the GPU, the plugin package contains the solvers, and jaxlib connects both to JAX.
+    """
     python = framework.python
     found = re.search(r"/jax_plugins/xla_(\w+)/", framework.description)
     if not found:
@@ -97,7 +100,10 @@ def check_jax_plugin(framework: Framework) -> Iterator[Finding]:
 
 
 def check_cudnn(process: Process) -> Iterator[Finding]:
-    """XLA refuses a cuDNN that is older than the one it was compiled with. Wheels declare that one."""
+    """Check cuDNN's version.
+
+    XLA rejects a cuDNN older than the one it was compiled with, which the wheels declare.
+    """
     framework, tree = process.framework, process.framework.python.tree
     wanted = re.search(r"nvidia-cudnn-cu\d+[^;\n]{0,40}?[>=]= ?(\d{1,3}\.\d{1,3})", framework.description)
     library = process.loader.loaded.get(f"libcudnn.so.{cut(wanted[1], 1)}") if wanted else None

@@ -1,4 +1,4 @@
-"""Tells whether a program in an image can start."""
+"""Checks whether a program in an image can start."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from orchestrator.audit.pythons import Python
 
 
 def obstacle(python: Python, path: str, machine: str) -> str:
-    """Returns why this Python could not start the program, as words that follow its path; "" if it could."""
+    """Return why this Python cannot start the program, as words that follow its path, or "" if it can."""
     tree, file = python.tree, python.tree.file(path)
     if not (file and file.size and file.mode & 0o111):
         return "is empty, or cannot be run"

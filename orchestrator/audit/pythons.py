@@ -12,7 +12,7 @@ from orchestrator.audit import variables
 from orchestrator.audit.variables import Variables
 from orchestrator.sif.reader import Tree
 
-# Where people put an environment that only an activation script or a run script puts on PATH.
+# These are common locations of environments that only an activation script or run script puts on PATH.
 _PREFIXES = (
     *(
         "/usr/local",
@@ -34,8 +34,8 @@ class Python:
     tree: Tree
     program: str
     prefix: str
-    version: str  # 3.11
-    sites: tuple[str, ...]  # the folders that packages are imported from, in order
+    version: str  # such as 3.11
+    sites: tuple[str, ...]  # the directories that packages are imported from, in order
     variables: Variables
 
     @property
@@ -43,14 +43,17 @@ class Python:
         return self.tree.is_folder(f"{self.prefix}/conda-meta")
 
     def glob(self, *patterns: str) -> tuple[str, ...]:
-        """Files in the packages. Of a package that is installed twice, only the copy that is imported."""
+        """Find files in the installed packages.
+
+        If a package is installed twice, only the imported copy counts.
+        """
         found: list[str] = []
         for pattern in patterns:
             found += next(filter(None, (self.tree.glob(pattern, site) for site in self.sites)), ())
         return tuple(found)
 
     def installed(self, pattern: str) -> str | None:
-        """The version of the distribution whose name, in lower case and with underscores, matches."""
+        """Return the version of the distribution whose name, in lower case with underscores, matches."""
         return next((version for name, version in self._distributions if re.fullmatch(pattern, name)), None)
 
     @cached_property
@@ -61,7 +64,10 @@ class Python:
 
 
 def in_image(tree: Tree, exported: Variables) -> Iterator[Python]:
-    """The one that `python` starts comes first. The others are taken as activated."""
+    """Yield the image's environments, starting with the one that `python` runs.
+
+    The others are treated as if they were activated.
+    """
     on_path = [folder for folder in exported.values.get("PATH", "").split(":") if folder.startswith("/")]
     others = (folder for prefix in _PREFIXES for folder in tree.glob(f"{prefix}/bin"))
     seen: set[tuple[str | None, ...]] = set()
@@ -73,7 +79,7 @@ def in_image(tree: Tree, exported: Variables) -> Iterator[Python]:
 
 
 def at(tree: Tree, prefix: str, exported: Variables) -> Iterator[Python]:
-    """The environment in one folder, activated."""
+    """Yield the environment in one directory, as if it were activated."""
     yield from list(_in_folder(tree, f"{prefix}/bin", exported, activate=True))[:1]
 
 
@@ -111,7 +117,7 @@ def _settings(text: str) -> Mapping[str, str]:
 
 
 def _sites(tree: Tree, prefix: str, version: str) -> Iterator[str]:
-    """As Debian's and Red Hat's site.py have them, each with the folders that its .pth files add."""
+    """Yield the site directories, as in Debian's and Red Hat's site.py, with those that .pth files add."""
     folders = [
         f"{root}/{library}/python{version}/{kind}-packages"
         for root in (("/usr/local", "/usr") if prefix == "/usr" else (prefix,))

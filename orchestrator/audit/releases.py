@@ -1,4 +1,4 @@
-"""Finds libraries of different releases that would end up in one process."""
+"""Finds libraries from different releases that would be loaded into one process."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def check(process: Process) -> Iterator[Finding]:
 
 
 def cudnn_release(tree: Tree, library: Library) -> str:
-    """Returns the release, such as 9.1, from the file's name or its header; "" if neither tells."""
+    """Return the release, such as 9.1, from the file name or the header, or "" if neither gives it."""
     real = tree.resolve(library.path) or ""
     if named := re.search(r"\.so\.(\d\.\d{1,3})\b", real):
         return named[1]
@@ -31,7 +31,10 @@ def cudnn_release(tree: Tree, library: Library) -> str:
 
 
 def _cudnn_parts(process: Process) -> Iterator[Finding]:
-    """cuDNN opens its parts by name, so one that is missing is silently taken from another installation."""
+    """Check cuDNN's parts.
+
+    cuDNN opens them by name, so a missing part is silently loaded from another installation.
+    """
     tree = process.framework.python.tree
     parts = [
         each for each in dict.fromkeys(process.loader.loaded.values()) if stem(each.name).startswith("cudnn")
@@ -49,7 +52,10 @@ def _cudnn_parts(process: Process) -> Iterator[Finding]:
 
 
 def _unversioned_names(process: Process) -> Iterator[Finding]:
-    """A name such as libMIOpen.so finds any release, also one that is built on another HIP."""
+    """Check unversioned names.
+
+    A name such as libMIOpen.so matches any release, even one built for another HIP.
+    """
     framework, loaded = process.framework, process.loader.loaded
     linked = {stem(name): name for name in framework.links if not name.endswith(".so")}
     for name in (f"lib{opened}.so" for opened in framework.build.get("opens", ())):
@@ -69,7 +75,10 @@ def _unversioned_names(process: Process) -> Iterator[Finding]:
 
 
 def _renamed(process: Process) -> Iterator[Finding]:
-    """A link or a copy under another release's name often works, but never for the runtime itself."""
+    """Check for a link or copy that has another release's name.
+
+    That often works, but never for the runtime itself.
+    """
     for name, library in process.loader.loaded.items():
         asked, own = (
             re.fullmatch(r"(lib\w+)\.so\.(\d+)[.\d]*", each or "") for each in (name, library.elf.soname)

@@ -1,4 +1,4 @@
-"""Finds libraries that ask for an executable stack, which glibc 2.41 and later refuse to dlopen."""
+"""Finds libraries that require an executable stack, which glibc 2.41 and later refuse to dlopen."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def check(process: Process, *, absent_rocm: str | None) -> Iterator[Finding]:
     if not libc or "GLIBC_2.41" not in libc.elf.defines:
         return
     settings = [each for each in values.get("GLIBC_TUNABLES", "").split(":") if "rtld.execstack=" in each]
-    # At start-up the loader still grants the request, and then it holds for the whole process.
+    # At startup the loader still grants the request, which then applies to the whole process.
     if settings[-1:] == [_TUNABLE] or any(library.elf.executable_stack for library in loader.at_start):
         return
     names = [

@@ -1,4 +1,4 @@
-"""Starts a framework on paper: loads what its import and its first use of a GPU would load."""
+"""Simulates a framework's startup: the libraries loaded by its import and its first use of a GPU."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ DRIVER = "libcuda.so.1"
 
 @dataclass(frozen=True)
 class Process:
-    """A Python that has imported the framework and used the GPU."""
+    """A simulated Python process that has imported the framework and used the GPU."""
 
     framework: Framework
     loader: Loader
@@ -29,7 +29,7 @@ class Process:
 
 
 def stem(name: str) -> str:
-    """cublas for /lib/libcublas.so.12."""
+    """Return a library's short name, such as cublas for /lib/libcublas.so.12."""
     return posixpath.basename(name).removeprefix("lib").partition(".so")[0]
 
 
@@ -37,7 +37,7 @@ def load(framework: Framework, machine: str) -> Process:
     python, build = framework.python, framework.build
     loader = Loader(python.tree, python.variables.values, machine, _preloads(framework))
     loader.start(python.program)
-    # NumPy comes in first, and with it the libstdc++ that everything after it must make do with.
+    # NumPy is loaded first, and every later library must use the libstdc++ that it loads.
     for path in (*python.glob("numpy/*core/_multiarray_umath.*.so"), *framework.binaries("first")):
         loader.open(path)
     main = [loader.open(path) for path in framework.binaries("main")]
@@ -59,7 +59,7 @@ def load(framework: Framework, machine: str) -> Process:
 
 
 def _opened_by(library: Library) -> Iterator[str]:
-    """Yields the libraries that a vendor's library opens at its first use."""
+    """Yield the libraries that a vendor's library opens on first use."""
     soname = library.elf.soname or ""
     for pattern, names in table("audit/libraries")["opens"].items():
         yield from names if fnmatch.fnmatchcase(soname, pattern) else ()
@@ -71,7 +71,7 @@ def _opened_by(library: Library) -> Iterator[str]:
 def _preloads(framework: Framework) -> Callable[[str], Sequence[str]]:
     build = framework.build
     releases, folders = build.get("preloads_in", {}), framework.existing(build.get("preloads", ()))
-    if major := cut(framework.built_for("cuda"), 1):  # the wheels of two toolkits can lie side by side
+    if major := cut(framework.built_for("cuda"), 1):  # the wheels of two toolkits can be installed together
         folders = [folder for folder in folders if not re.search(rf"/nvidia/cu(?!{major}/)\d+/", folder)]
     return lambda name: (
         folders if lookup(build["vendor"], name) and _holds(framework, releases, stem(name)) else ()
@@ -79,13 +79,13 @@ def _preloads(framework: Framework) -> Callable[[str], Sequence[str]]:
 
 
 def _holds(framework: Framework, releases: Mapping[str, str | bool], library: str) -> bool:
-    """Whether `opens_in` or `preloads_in` takes in this library, for the release that is installed."""
+    """Return whether `opens_in` or `preloads_in` includes this library for the installed release."""
     versions = releases.get(library, releases.get("others", ".."))
     return isinstance(versions, str) and framework.version in span(versions)
 
 
 def _file_name(framework: Framework, name: str) -> str:
-    """With a `*` where the build does not tell which version it opens."""
+    """Return a library's file name, with `*` if the build does not record which version it opens."""
     if "unversioned" in framework.build and framework.version in span(framework.build["unversioned"]):
         return f"lib{name}.so"
     cuda = framework.built_for("cuda")
@@ -99,6 +99,6 @@ def _file_name(framework: Framework, name: str) -> str:
 
 
 def lookup(section: str, name: str) -> Any:
-    """A library's row in one section of libraries.toml."""
+    """Return a library's row in one section of facts/audit/libraries.toml."""
     rows = table("audit/libraries")[section].items()
     return next((row for pattern, row in rows if fnmatch.fnmatchcase(stem(name), pattern)), None)

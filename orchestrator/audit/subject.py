@@ -1,4 +1,4 @@
-"""What is being audited: an image in a SIF or a folder, or one of the host's Python environments."""
+"""Describes the audit's subject: an image in a SIF or directory, or a Python environment on the host."""
 
 from __future__ import annotations
 
@@ -19,8 +19,9 @@ from orchestrator.sif import reader
 from orchestrator.sif.reader import Tree
 
 _IN_A_ROOT, _IN_AN_ENVIRONMENT = ("/usr/bin", "/usr/lib", "/opt"), ("/pyvenv.cfg", "/conda-meta")
-_MAX_STEPS = 4_000_000  # some seconds; an image with four frameworks takes 300,000
-# Apptainer's own: they serve SCIF apps, and put the host's bound libraries last in LD_LIBRARY_PATH.
+_MAX_STEPS = 4_000_000  # a few seconds of work; an image with four frameworks takes 300,000
+# These are Apptainer's own scripts. They set up SCIF apps, and put the host's bound libraries last in
+# LD_LIBRARY_PATH.
 _ENGINE_SCRIPTS = ("94-appsbase.sh", "95-apps.sh", "99-base.sh", "99-runtimevars.sh")
 
 
@@ -32,7 +33,7 @@ class Subject:
 
     @property
     def machine(self) -> str:
-        """The CPU that its programs are for."""
+        """The CPU architecture of its programs."""
         for path in (*(python.program for python in self.pythons[:1]), "/bin/sh"):
             with contextlib.suppress(elf.Damaged):
                 if file := self.tree.file(path):
@@ -42,7 +43,7 @@ class Subject:
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Tree]:
-    """A read-only view of a SIF, or of a folder taken as an image's root."""
+    """Open a read-only view of a SIF, or of a directory as an image's root."""
     if path.is_dir():
         yield reader.folder(path)
     else:
@@ -51,7 +52,7 @@ def opened(path: Path) -> Iterator[Tree]:
 
 
 def labels(tree: Tree) -> Mapping[str, str]:
-    """What orch said of an image that it built, without the `org.orch.` in front."""
+    """Return the labels that orch gave an image, without their `org.orch.` prefix."""
     try:
         found = json.loads(tree.text("/.singularity.d/labels.json")).items()
     except (ValueError, AttributeError, RecursionError):
@@ -61,7 +62,10 @@ def labels(tree: Tree) -> Mapping[str, str]:
 
 
 def find(path: Path, tree: Tree, host: Host, env: Mapping[str, str] | None, rocm: Path | None) -> Subject:
-    """`tree` is the opened `path`. `rocm` is bound into an image, and is a module to an environment."""
+    """Identify the subject at `path`, which `tree` has opened.
+
+    `rocm` is bound into an image, or is treated as a loaded module for a host environment.
+    """
     is_root = any(map(tree.resolve, _IN_A_ROOT)) and not any(map(tree.resolve, _IN_AN_ENVIRONMENT))
     if path.is_dir() and not is_root and not tree.is_folder("/.singularity.d"):
         return _environment(path, host.environ if env is None else env, rocm)
@@ -77,7 +81,7 @@ def find(path: Path, tree: Tree, host: Host, env: Mapping[str, str] | None, rocm
 
 
 def _environment(path: Path, environ: Mapping[str, str], rocm: Path | None) -> Subject:
-    """It runs on this host, so the host's files and variables are the ones that count."""
+    """Describe an environment that runs on this host, and so uses the host's files and variables."""
     values, tree = dict(environ), reader.folder(Path("/")).limited(_MAX_STEPS, Where(str(path)))
     if rocm:
         folder = str(rocm.resolve())
@@ -87,6 +91,6 @@ def _environment(path: Path, environ: Mapping[str, str], rocm: Path | None) -> S
         }
     found = tuple(pythons.at(tree, str(path.resolve()), Variables(values)))
     if not found:
-        fix = "name an image's root, or the folder that holds bin/python"
+        fix = "name an image's root, or the directory that contains bin/python"
         raise InputError("this is neither an image nor a Python environment", fix=fix, where=Where(str(path)))
     return Subject(tree, found, is_image=False)

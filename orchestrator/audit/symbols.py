@@ -1,4 +1,4 @@
-"""Finds the functions that one GPU library needs and another, from a different release, does not have."""
+"""Finds functions that one GPU library needs and that another, from a different release, lacks."""
 
 from __future__ import annotations
 
@@ -17,13 +17,16 @@ _NAMES_SHOWN = 3
 
 def check(process: Process) -> Iterator[Finding]:
     for library in dict.fromkeys(process.loader.loaded.values()):
-        with contextlib.suppress(elf.Damaged):  # in section headers, which the loader never reads
+        with contextlib.suppress(elf.Damaged):  # damage in the section headers, which the loader never reads
             yield from _by_version(process, library)
             yield from _by_name(process, library)
 
 
 def _by_version(process: Process, library: Library) -> Iterator[Finding]:
-    """NVIDIA adds functions under one symbol version, so a mix of two toolkits shows only in the names."""
+    """Check versioned symbols.
+
+    NVIDIA adds functions under one symbol version, so only their names reveal a mix of two toolkits.
+    """
     loaded, tree = process.loader.loaded, process.framework.python.tree
     sources = {
         number: loaded[name]
@@ -39,7 +42,10 @@ def _by_version(process: Process, library: Library) -> Iterator[Finding]:
 
 
 def _by_name(process: Process, library: Library) -> Iterator[Finding]:
-    """ROCm's functions and NCCL's mostly carry no version, so their prefix tells whose they are."""
+    """Check unversioned symbols.
+
+    Most ROCm and NCCL functions have no version, so their prefix identifies the library.
+    """
     loaded, prefixes = process.loader.loaded, table("audit/libraries")["functions"]
     linked = {stem(name): loaded[name] for name in library.elf.needed if name in loaded}
     providers = {prefixes[name].encode(): linked[name] for name in linked if name in prefixes}
@@ -47,7 +53,7 @@ def _by_name(process: Process, library: Library) -> Iterator[Finding]:
     process.framework.python.tree.spend(len(wanted))
     for prefix, provider in providers.items():
         lacking = [name for name in wanted if re.match(prefix, name)]
-        # The loader takes a symbol from any library, and AMD moves functions between them.
+        # The loader resolves a symbol from any library, and AMD moves functions between libraries.
         for candidate in dict.fromkeys((provider, *loaded.values())):
             lacking = elf.not_exported(candidate.file, lacking) if lacking else []
         if lacking:

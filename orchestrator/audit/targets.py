@@ -1,4 +1,4 @@
-"""Whether a framework, and the libraries that it leans on, hold code for each target GPU."""
+"""Checks that a framework and the libraries it depends on contain code for each target GPU."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from orchestrator.facts.tables import table
 from orchestrator.facts.versions import cut, span
 from orchestrator.model import Finding
 
-# All of a framework's sources are compiled with one list of GPUs, but for a few that are meant for one GPU
-# alone. So the majority of the first bundles decides, and a gigabyte of others is never decompressed.
+# A framework's sources are compiled for one list of GPUs, except for a few that target a single GPU. The
+# majority of the first bundles therefore decides, and a gigabyte of others is never decompressed.
 _SAMPLE = 15
 _BUILTINS = "libnvrtc-builtins.so.*.*"
 
@@ -57,7 +57,9 @@ def _framework(framework: Framework, targets: Sequence[str]) -> Iterator[Finding
         if 2 * fits.count("none") > len(fits):
             message = f"{framework.title} holds no code for {gpu}, only for {held}"
             yield Finding(
-                level="error", message=message, fix=f"use a release that has {target}, or build it for that"
+                level="error",
+                message=message,
+                fix=f"use a release that has {target}, or build it for that GPU",
             )
         elif 2 * fits.count("native") < len(fits):
             message = f"{framework.title} holds only PTX for {gpu}: the driver compiles it, slowly"
@@ -70,7 +72,7 @@ def _order(code: Code) -> tuple[bool, int, int, str]:
 
 
 def _sample(framework: Framework) -> list[frozenset[Code]]:
-    """From the largest binary that holds any GPU code."""
+    """Return a sample of the bundles in the largest binary that contains GPU code."""
     paths = framework.binaries("kernels") or framework.binaries("main")
     files = filter(None, map(framework.python.tree.file, paths[:8]))
     for file in sorted(files, key=lambda file: -file.size):
@@ -83,22 +85,23 @@ def _sample(framework: Framework) -> list[frozenset[Code]]:
 
 
 def nvrtc_version(process: Process) -> str:
-    """The toolkit that compiles the kernels at run time: 12.8 for libnvrtc-builtins.so.12.8."""
+    """Return the version of the run-time compiler's toolkit, such as 12.8 for libnvrtc-builtins.so.12.8."""
     libraries, tree = dict.fromkeys(process.loader.loaded.values()), process.framework.python.tree
     names = [library.elf.soname or "" for library in libraries if stem(library.name) == "nvrtc-builtins"]
-    # Numba's own CUDA target loads NVVM alone, whose file name does not tell the toolkit.
+    # Numba's built-in CUDA target loads only NVVM, whose file name does not identify the toolkit.
     for folder in (posixpath.dirname(library.path) for library in libraries if stem(library.name) == "nvvm"):
         names += (*tree.glob(_BUILTINS, folder), *tree.glob(f"../../lib*/{_BUILTINS}", folder))
     return next((cut(name.rpartition(".so.")[2][:16], 2) for name in names), "")
 
 
 def check_toolkit(compiler: str, cuda: str, target: str) -> Iterator[Finding]:
-    """Kernels that are made while a job runs need a compiler that knows the GPU."""
+    """Check that the compiler of run-time kernels supports the GPU."""
     gpu, toolkits = facts.gpu_title(target), table("gpus")["gpu"].get(target, {}).get("cuda")
     if not (cuda and toolkits):
         yield Finding(level="warning", message=f"unknown whether {compiler} can compile for {gpu}")
     elif cuda not in span(toolkits):
-        # The driver can compile an older toolkit's PTX for a newer GPU, but nothing helps an older GPU.
+        # The driver can compile an older toolkit's PTX for a newer GPU, but there is no fallback for an older
+        # GPU.
         yield Finding(
             level="warning" if span(toolkits).starts_after(cuda) else "error",
             message=f"{compiler} is from CUDA {cuda}, which cannot compile for {gpu}",
@@ -108,7 +111,10 @@ def check_toolkit(compiler: str, cuda: str, target: str) -> Iterator[Finding]:
 
 
 def _vendor_libraries(process: Process, target: str) -> Iterator[Finding]:
-    """These mix bundles for one GPU with bundles for all, so one that runs on the target is enough."""
+    """Check the vendor's libraries.
+
+    They mix bundles for one GPU with bundles for all, so one bundle that runs on the target is enough.
+    """
     tree, gpu = process.framework.python.tree, facts.gpu_title(target)
     for library in dict.fromkeys(process.loader.loaded.values()):
         if stem(library.name) == "rocblas":

@@ -14,7 +14,7 @@ from orchestrator.model import Finding
 from orchestrator.sif.reader import Tree
 
 _VARIABLE = "ROCBLAS_TENSILE_LIBPATH"
-# Beside the library, as in rocBLAS's tensile_host.cpp. Debian's builds add their version.
+# These paths are relative to the library, as in rocBLAS's tensile_host.cpp. Debian's builds add a version.
 _PLACES = ("rocblas/*/library", "rocblas/library", "../rocblas/library")
 _CODE_OBJECTS = (".co", ".hsaco")
 _MAX_FILES = 2000
@@ -31,7 +31,7 @@ def check(process: Process, rocblas: Library, target: str) -> Iterator[Finding]:
         else [found for home in homes for place in _PLACES for found in tree.glob(place, home)]
     )
     directory = next(filter(tree.list, places), None)
-    fix = f"remove {_VARIABLE}, or correct it" if chosen else "install rocBLAS again, with its kernel files"
+    fix = f"remove {_VARIABLE}, or correct it" if chosen else "reinstall rocBLAS, with its kernel files"
     if directory is None:
         expected = chosen or f"{posixpath.dirname(path)}/rocblas/library"
         yield Finding(
@@ -60,8 +60,8 @@ def _problems(tree: Tree, directory: str, names: tuple[str, ...], target: str) -
     for name in own:
         file = tree.file(f"{directory}/{name}")
         if file and (not file.size or (name.endswith(_CODE_OBJECTS) and kernels.is_cut_short(file))):
-            yield f"{name} is cut short"
-    # The index is MessagePack. It names the files that are loaded on demand, each after its length.
+            yield f"{name} is truncated"
+    # The index is MessagePack. It names the files that are loaded on demand, each preceded by its length.
     data = tree.read(f"{directory}/{index}") or b""
     starts = re.finditer(rb"(?s)\xd9(.)(?=TensileLibrary_Type_)", data)
     listed = {data[found.end() : found.end() + found[1][0]].decode(errors="replace") for found in starts}

@@ -1,4 +1,4 @@
-"""Works out what an image's start-up scripts export, by reading them. They are never run."""
+"""Determines what an image's startup scripts export, by parsing them. They are never run."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.sif.reader import Tree
 
-_MAX_TEXT = 1 << 17  # of a value, as in Linux
+_MAX_TEXT = 1 << 17  # the longest value, as in Linux
 _MAX_SCRIPTS_TEXT = 1 << 20
 _MAX_DEPTH = 8
 _NAME = r"[A-Za-z_]\w*"
@@ -16,18 +16,18 @@ _ASSIGNMENT = re.compile(f"({_NAME})=", re.ASCII)
 _PARAMETER = re.compile(rf"\$(?:({_NAME})|\{{({_NAME})(?:\}}|(:?[-+=])))", re.ASCII)
 _OPENERS, _CLOSERS = ("if", "for", "while", "until", "case", "{"), ("fi", "done", "esac", "}")
 _LEADERS = ("then", "else", "elif", "do")
-# Stands for what only running the script would tell. No real value can hold it.
+# This marks text that only running the script could determine. No real value can contain it.
 _UNKNOWN = "\0"
 
 
 @dataclass(frozen=True)
 class Variables:
     values: Mapping[str, str]
-    doubtful: Mapping[str, str] = field(default_factory=dict)  # those that a script works out: its path
+    doubtful: Mapping[str, str] = field(default_factory=dict)  # the script's path, for each guessed value
 
 
 def after(tree: Tree, scripts: Iterable[str], before: Variables) -> Variables:
-    """The exported variables, once the scripts have been sourced in order."""
+    """Return the exported variables after the scripts have been sourced in order."""
     shell = _Shell(tree, before)
     for script in scripts:
         shell.source(script, 0)
@@ -36,7 +36,10 @@ def after(tree: Tree, scripts: Iterable[str], before: Variables) -> Variables:
 
 
 class _Shell:
-    """Assignments, `export`, `unset` and `.`. One under a condition is made, and marked as doubtful."""
+    """Interprets assignments, `export`, `unset` and `.`.
+
+    A conditional assignment is applied and marked as doubtful.
+    """
 
     def __init__(self, tree: Tree, before: Variables) -> None:
         self._tree, self._budget = tree, _MAX_SCRIPTS_TEXT
@@ -58,7 +61,7 @@ class _Shell:
             doubt = conditional or chained or blocks > 0
             if _ASSIGNMENT.match(first):
                 assignments = [first, *words]
-                if all(map(_ASSIGNMENT.match, assignments)):  # or else they hold for one command only
+                if all(map(_ASSIGNMENT.match, assignments)):  # otherwise they apply to one command only
                     for word in assignments:
                         self._assign(word, path, doubt)
             elif first == "export":
@@ -82,18 +85,18 @@ class _Shell:
 
 
 class _Scanner:
-    """Cuts a script into commands, and those into words with their quotes and parameters worked out."""
+    """Splits a script into commands and words, resolving quotes and parameters."""
 
     def __init__(self, text: str, values: Mapping[str, str]) -> None:
         self._text, self._values, self._at = text, values, 0
-        self._budget = 8 * _MAX_SCRIPTS_TEXT  # for all the words that it makes
+        self._budget = 8 * _MAX_SCRIPTS_TEXT  # the total length of the words that it may produce
 
     @property
     def done(self) -> bool:
         return self._at >= len(self._text)
 
     def skip_separators(self) -> bool:
-        """Goes to the next command. True when it follows `&&`, `||` or a pattern of a `case`."""
+        """Advance to the next command. Return True if it follows `&&`, `||` or a `case` pattern."""
         return bool(set(self._take(r"[\s;&|()]*")) & set("&|)"))
 
     def words(self) -> Iterator[str]:

@@ -68,7 +68,7 @@ def test_a_link_that_only_the_host_could_follow_finds_nothing(image, tmp_path):
 def test_a_library_that_was_cut_short(image):
     cublas = (root := image("tensorflow_cuda")) / "opt/env/lib/libcublas.so.11"
     write(cublas, cublas.read_bytes()[:2000])
-    only(said(root), "libcublas.so.11 is cut short")
+    only(said(root), "libcublas.so.11 is truncated")
 
 
 def test_a_stub_that_hides_the_driver(image):

@@ -123,7 +123,7 @@ def test_folders_that_hold_themselves_end_the_search(root):
     for number in range(200):
         (root / str(number)).symlink_to("/")
     images.export(root, CUDA_HOME="/*" * 30)
-    with pytest.raises(InputError, match="too tangled"):
+    with pytest.raises(InputError, match="too complex"):
         errors(root)
 
 

@@ -105,7 +105,7 @@ def test_the_comgr_that_hip_names(root, rocm):
         (lambda path: write(path, "#!/usr/bin/perl\n").chmod(0o755), "interpreter /usr/bin/perl is missing"),
         (lambda path: shutil.copy("/bin/true", path), "its interpreter /lib"),
         (lambda path: path.chmod(0o644), "cannot be run"),
-        (cut_short, "is cut short"),
+        (cut_short, "is truncated"),
     ],
 )
 def test_a_linker_that_cannot_start(root, rocm, damage, words):
@@ -136,12 +136,12 @@ def test_bitcode_from_a_newer_llvm_than_the_frameworks(root, rocm):
 @pytest.mark.parametrize(
     ("name", "damage", "words"),
     [
-        ("amdgcn/bitcode/ockl.bc", cut_short, "ockl.bc is cut short"),
+        ("amdgcn/bitcode/ockl.bc", cut_short, "ockl.bc is truncated"),
         ("amdgcn/bitcode/oclc_isa_version_90a.bc", os.unlink, "oclc_isa_version_90a.bc is missing"),
         ("lib/rocblas", shutil.rmtree, "has no kernels: /opt/rocm/lib/rocblas/library"),
         (f"{KERNELS}/*lazy*", os.unlink, "there is no TensileLibrary_lazy_gfx90a.dat"),
         (f"{KERNELS}/*.co", os.unlink, "lacks its code object"),
-        (f"{KERNELS}/*.co", cut_short, ".co is cut short"),
+        (f"{KERNELS}/*.co", cut_short, ".co is truncated"),
         (f"{KERNELS}/*Type*.dat", os.unlink, "lacks its .dat file"),
     ],
 )

@@ -47,7 +47,7 @@ def test_each_kind_of_misbehaviour_fails_its_own_check(tmp_path):
     assert results(tmp_path, "unruly") == {
         "unruly/crashes": ("failed", "Python was killed by SIGSEGV"),
         "unruly/hangs": ("failed", "still running after 2 s"),
-        "unruly/leaves": ("failed", "Python exited with status 0 before the check had ended"),
+        "unruly/leaves": ("failed", "Python exited with status 0 before the check finished"),
         "unruly/raises": ("failed", "KeyError: 'x'"),
         "unruly/gpu/works": ("passed", "fine"),
         "unruly/gpu/falls_back": ("failed", "it ran on the CPU, not on a GPU"),

@@ -1,4 +1,4 @@
-"""Images of ten classes for the classifier: MNIST's, or generated ones of the same shape."""
+"""Provides the classifier's data: MNIST, or generated images of the same shape in ten classes."""
 
 import gzip
 import os
@@ -22,7 +22,7 @@ class Data(NamedTuple):
 
 
 def generated() -> Data:
-    """Noisy copies of ten patterns. The noise is such that one epoch is not enough."""
+    """Generate noisy copies of ten patterns, with enough noise that one epoch is not sufficient."""
     import numpy
 
     labels = numpy.random.RandomState(1).randint(CLASSES, size=5120)

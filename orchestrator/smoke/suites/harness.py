@@ -1,11 +1,12 @@
-"""What every suite is made of. Like all of this folder, it runs on Python 3.6 and imports nothing of orch."""
+"""Provides the building blocks of the suites. Like every file here, it runs on Python 3.6 without orch."""
 
 from typing import Any, Callable, NamedTuple, Optional, Sequence, Tuple
 
 CPU = "cpu"
 
-# Tolerances, as a share of the largest expected value. From Ampere on, products and convolutions round their
-# inputs to TF32's 10 bits by default. The checks leave that on, because it is what a user's job gets.
+# These tolerances are relative to the largest expected value. From Ampere on, matrix multiplications and
+# convolutions round their inputs to TF32's 10 bits by default. The checks keep that default, as a user's job
+# does.
 FLOAT32 = 1e-4
 TF32 = 5e-3
 
@@ -13,7 +14,7 @@ DRAWS = 4096
 
 
 class Failure(Exception):
-    """The check ran, and what it saw was wrong."""
+    """The check ran and found a wrong result."""
 
 
 class Skip(Exception):
@@ -23,14 +24,14 @@ class Skip(Exception):
 class Setting(NamedTuple):
     gpu: bool
     vendor: Optional[str]  # "amd" or "nvidia"
-    targets: Sequence[str]  # architectures to compile for: sm_70
+    targets: Sequence[str]  # architectures to compile for, such as sm_70
     mnist: Optional[str]
-    lacks_rocm: bool  # the host's, which the image needs
+    lacks_rocm: bool  # the image needs the host's ROCm, and none is bound
 
 
 class Seen(NamedTuple):
     detail: str
-    device: str = ""  # where the result really lay: CPU, or a GPU's name
+    device: str = ""  # the device that held the result: CPU, or a GPU's name
     version: str = ""  # set by the import check, for orch to compare with the requested version
 
 
@@ -38,14 +39,17 @@ Check = Callable[[Setting], Seen]
 
 
 class Suite(NamedTuple):
-    """A check is named after its function. Frameworks are imported inside checks, never by a suite's file."""
+    """A framework's checks, each named after its function.
 
-    module: str  # the one whose import is checked first; "" for none
-    general: Sequence[Check] = ()  # need no device
+    A suite imports its framework only inside checks, never at the top of its file.
+    """
+
+    module: str  # the module whose import is checked first, or "" for none
+    general: Sequence[Check] = ()  # checks that need no device
     on_cpu: Sequence[Check] = ()  # run when there is no GPU
     on_gpu: Sequence[Check] = ()  # the first finds the devices, and the rest depend on it
-    # These use the GPU libraries and compilers without a GPU. They run last, in a process of their own,
-    # because they load libraries and change the framework's settings in ways that a job does not.
+    # These use the GPU libraries and compilers without a GPU. They run last, in a separate process, because
+    # they load libraries and change the framework's settings in ways that a job does not.
     preflight: Sequence[Check] = ()
 
 
@@ -64,7 +68,7 @@ def require_vendor(setting: Setting, what: str, built_for: Optional[str]) -> See
 
 
 def agree(got: Any, expected: Any, tolerance: float, reference: str = "NumPy") -> str:
-    """Fails unless two arrays agree, and otherwise says how closely."""
+    """Fail unless two arrays agree, and describe how closely they do."""
     import numpy
 
     got, expected = numpy.asarray(got), numpy.asarray(expected)
@@ -85,7 +89,7 @@ def product_of(left: Any, right: Any) -> Any:
 
 
 def correlation_of(images: Any, kernels: Any) -> Any:
-    """What frameworks call a convolution, with no padding: NCHW images, OIHW kernels."""
+    """Compute what frameworks call a convolution, without padding, of NCHW images and OIHW kernels."""
     import numpy
 
     rows, columns = (images.shape[axis] - kernels.shape[axis] + 1 for axis in (2, 3))
@@ -97,13 +101,13 @@ def correlation_of(images: Any, kernels: Any) -> Any:
 
 
 def descent_of(inputs: Any, weights: Any, wanted: Any, rate: float) -> Any:
-    """How one step of gradient descent on the mean squared error changes a linear layer's weights."""
+    """Return the change in a linear layer's weights after one gradient step on the mean squared error."""
     residual = product_of(inputs, weights) - wanted
     return -rate * 2 * product_of(inputs.T, residual) / residual.size
 
 
 def linear_system() -> Tuple[Any, Any, Any]:
-    """Returns a well-conditioned matrix, a right-hand side of one column, and the solution."""
+    """Return a well-conditioned matrix, a right-hand side of one column, and the solution."""
     import numpy
 
     matrix, column = sample(64, 64) + 32 * numpy.eye(64, dtype="float32"), sample(64, 1, seed=1)
@@ -111,19 +115,19 @@ def linear_system() -> Tuple[Any, Any, Any]:
 
 
 def sparse_sample() -> Any:
-    """Returns a dense matrix in which most elements are zero."""
+    """Return a dense matrix in which most elements are zero."""
     matrix = sample(32, 32)
     return matrix * (matrix > 1)
 
 
 def batch_norm_of(images: Any, epsilon: float) -> Any:
-    """Normalises each channel of NCHW images by the batch's own mean and variance."""
+    """Normalize each channel of NCHW images by the batch's own mean and variance."""
     axes = {"axis": (0, 2, 3), "keepdims": True}
     return (images - images.mean(**axes)) / (images.var(**axes) + epsilon) ** 0.5
 
 
 def lstm_sample() -> Tuple[Any, Any, Any, Any]:
-    """Returns inputs (batch, time, 8), the input and the recurrent weights (8, 32), and an LSTM's outputs.
+    """Return inputs (batch, time, 8), the input and the recurrent weights (8, 32), and an LSTM's outputs.
 
     The layer has no bias, and its gates are in the order input, forget, cell, output.
     """
@@ -142,7 +146,7 @@ def lstm_sample() -> Tuple[Any, Any, Any, Any]:
 
 
 def normally_distributed(values: Any) -> str:
-    """Fails unless DRAWS numbers look like draws from the standard normal distribution."""
+    """Fail unless DRAWS numbers look like draws from the standard normal distribution."""
     import numpy
 
     values = numpy.asarray(values)
@@ -153,15 +157,15 @@ def normally_distributed(values: Any) -> str:
 
 
 def compute_capabilities(setting: Setting) -> Sequence[int]:
-    """The NVIDIA targets as numbers: 70 for sm_70."""
+    """Return the NVIDIA targets as numbers, such as 70 for sm_70."""
     if setting.vendor == "amd":
-        raise Skip("kernels for AMD's GPUs are compiled only where there is one")
+        raise Skip("kernels for AMD GPUs are compiled only on a machine that has one")
     numbers = [int(target[3:].rstrip("af")) for target in setting.targets if target.startswith("sm_")]
-    return numbers or [75]  # every toolkit from CUDA 10 to 13 knows this one
+    return numbers or [75]  # every toolkit from CUDA 10 to 13 supports 7.5
 
 
 def vector_add(launch: Callable[[int, int, Any, Any, Any], Any]) -> str:
-    """Tries a kernel on a size that fills its blocks and on one that does not.
+    """Test a kernel on a size that fills its blocks and on one that does not.
 
     `launch(blocks, threads, left, right, total)` returns `total`, filled in.
     """
@@ -170,7 +174,7 @@ def vector_add(launch: Callable[[int, int, Any, Any, Any], Any]) -> str:
     sizes, threads = (2048, 5000), 1024
     for size in sizes:
         left, right = sample(size), sample(size, seed=1)
-        # The spare elements show a kernel that writes past the end.
+        # The spare elements reveal a kernel that writes past the end.
         spare = numpy.zeros(threads, "float32")
         expected = numpy.concatenate([left + right, spare])
         total = launch((size + threads - 1) // threads, threads, left, right, numpy.zeros_like(expected))

@@ -1,4 +1,4 @@
-"""Helpers for the checks that load GPU libraries and compile GPU kernels on a machine with no GPU."""
+"""Provides helpers for the checks that load GPU libraries and compile GPU kernels without a GPU."""
 
 import ctypes
 import os
@@ -9,7 +9,7 @@ from typing import List, Sequence
 
 from harness import Failure, Setting, Skip, compute_capabilities, require
 
-# The machine numbers in the ELF header of a GPU binary.
+# These are the machine numbers in the ELF header of a GPU binary.
 MACHINES = {"amd": 224, "nvidia": 190}
 
 
@@ -19,7 +19,7 @@ def require_rocm(setting: Setting) -> None:
 
 
 def vendor_of(setting: Setting) -> str:
-    """Returns the image's GPU vendor, and skips the check if that vendor's libraries cannot be here."""
+    """Return the image's GPU vendor, or skip the check if that vendor's libraries are unavailable here."""
     if setting.vendor is None:
         raise Skip("the image is not meant for a GPU")
     require_rocm(setting)
@@ -27,14 +27,14 @@ def vendor_of(setting: Setting) -> str:
 
 
 def targets_of(setting: Setting) -> List[str]:
-    """Returns the architectures to compile for, such as gfx90a or sm_80."""
+    """Return the architectures to compile for, such as gfx90a or sm_80."""
     if setting.vendor == "amd":
         return [target for target in setting.targets if target.startswith("gfx")] or ["gfx90a"]
     return [f"sm_{number}" for number in compute_capabilities(setting)]
 
 
 def open_library(name: str) -> ctypes.CDLL:
-    """Opens a library and resolves all of its symbols."""
+    """Open a library and resolve all of its symbols."""
     try:
         return ctypes.CDLL(name, os.RTLD_NOW)
     except OSError as error:
@@ -42,7 +42,7 @@ def open_library(name: str) -> ctypes.CDLL:
 
 
 def run_tool(argv: Sequence[str]) -> str:
-    """Runs a compiler or a linker, and returns what it printed."""
+    """Run a compiler or a linker, and return its output."""
     try:
         ended = subprocess.run(
             argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
@@ -58,13 +58,13 @@ def run_tool(argv: Sequence[str]) -> str:
 
 
 def require_gpu_binary(data: bytes, vendor: str, target: str) -> None:
-    """Fails unless the data holds an ELF file for this vendor's GPUs."""
+    """Fail unless the data contains an ELF file for this vendor's GPUs."""
     header = rb"(?s)\x7fELF.{14}" + re.escape(struct.pack("<H", MACHINES[vendor]))
     require(re.search(header, data), f"the compiler produced no machine code for {target}")
 
 
 def check_cudnn_parts() -> None:
-    """Has the cuDNN 9 that is loaded open its parts, and compare their releases.
+    """Make the loaded cuDNN 9 open its parts, and compare their releases.
 
     The parts of cuDNN 8 cannot all be opened without the driver.
     """

@@ -10,7 +10,7 @@ from harness import Seen, Setting, Skip, require
 from preflight import check_cudnn_parts, open_library, targets_of, vendor_of
 
 PLATFORMS = {"amd": "rocm", "nvidia": "cuda"}
-# Not _prng and _triton: in the ROCm plugin 0.4.35 they never load, and JAX works without them.
+# _prng and _triton are omitted: they never load in the ROCm plugin 0.4.35, and JAX works without them.
 KERNEL_MODULES = ("_blas", "_linalg", "_rnn", "_solver", "_sparse", "{platform}_plugin_extension")
 # XLA opens these by their unversioned names up to JAX 0.4, and aborts if one is missing.
 OPENED_BY_ROCM_PLUGIN = ("libMIOpen.so", "libhipblaslt.so", "libhipfft.so")
@@ -37,7 +37,7 @@ def _installed(pattern: str) -> List[str]:
 
 
 def _runtime(platform: str) -> str:
-    """Returns the path of the PJRT plugin, or "" for a jaxlib that has the platform built in."""
+    """Return the path of the PJRT plugin, or "" for a jaxlib that has the platform built in."""
     if _installed(f"jaxlib/{platform}/_solver*.so"):
         return ""
     runtime = _installed(f"jax_plugins/xla_{platform}*/xla_{platform}_plugin.so")
@@ -52,7 +52,7 @@ def _module_name(path: str) -> str:
 
 
 def plugin(setting: Setting) -> Seen:
-    """Finds the plugin as JAX's discovery does. This needs none of the GPU libraries."""
+    """Find the plugin as JAX's discovery does. This needs none of the GPU libraries."""
     if setting.vendor is None:
         raise Skip("the image is not meant for a GPU")
     platform = PLATFORMS[setting.vendor]
@@ -66,7 +66,7 @@ def plugin(setting: Setting) -> Seen:
 
 
 def _start(platform: str) -> str:
-    """Lets JAX discover its plugins, which preloads their libraries, and keeps it off any real GPU."""
+    """Let JAX discover its plugins, which preloads their libraries, without using a real GPU."""
     import jax
 
     runtime = _runtime(platform)
@@ -96,7 +96,7 @@ def load(setting: Setting) -> Seen:
 
 
 def _check_cuda_libraries(runtime: str, kernels: str) -> None:
-    """Runs the version checks by which JAX refuses to start CUDA, less the two that ask the driver."""
+    """Run the version checks that JAX makes before it starts CUDA, except the two that need the driver."""
     from jax._src import xla_bridge
 
     versions: Any = importlib.import_module(f"{kernels}._versions")
@@ -109,7 +109,7 @@ def _check_cuda_libraries(runtime: str, kernels: str) -> None:
 
 
 def compile(setting: Setting) -> Seen:
-    """Compiles ahead of time, through the linker and the bitcode, or through ptxas and libdevice."""
+    """Compile a kernel ahead of time, using the linker and the bitcode, or ptxas and libdevice."""
     platform = PLATFORMS[vendor_of(setting)]
     runtime = _start(platform)
     import jax

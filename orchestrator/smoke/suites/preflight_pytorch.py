@@ -26,7 +26,7 @@ def load(setting: Setting) -> Seen:
             open_library(path)
             loaded.append(os.path.basename(path))
         except Failure as failure:
-            if "libcuda.so.1: cannot open" not in str(failure):  # the driver is the host's
+            if "libcuda.so.1: cannot open" not in str(failure):  # the driver comes from the host
                 raise
     if torch.backends.cudnn.is_available():
         # This raises an error if the library is older than the one that PyTorch was compiled with.
@@ -37,7 +37,7 @@ def load(setting: Setting) -> Seen:
 
 
 def compile(setting: Setting) -> Seen:
-    """Builds both halves of what torch.compile builds: a GPU kernel, and the C module that starts it."""
+    """Build both parts that torch.compile builds: a GPU kernel, and the C module that launches it."""
     vendor = vendor_of(setting)
     if not importlib.util.find_spec("triton"):
         raise Skip("Triton is not installed")
@@ -64,7 +64,7 @@ def compile(setting: Setting) -> Seen:
 
 
 def _build_driver(backend: str, scratch: str) -> str:
-    """Compiles Triton's own driver.c with the compiler that Triton would choose, and returns its name."""
+    """Compile Triton's own driver.c with the compiler that Triton would choose, and return its name."""
     compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang") or ""
     require(compiler, "there is no C compiler, which Triton needs to start any kernel: install gcc")
     includes = (f"-I{backend}/include", f"-I{sysconfig.get_paths()['include']}")

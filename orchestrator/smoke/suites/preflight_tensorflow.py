@@ -17,7 +17,7 @@ from preflight import check_cudnn_parts, require_gpu_binary, run_tool, targets_o
 # Without one of these, TensorFlow registers no GPU, or fails at the first operation that uses it.
 CUDA_LIBRARIES = ("cudart", "cublas", "cudnn", "cufft", "cusolver", "cusparse")
 ROCM_LIBRARIES = ("amdhip64", "rocblas", "MIOpen", "hipfft", "rocrand", "hipsolver", "rocsolver", "hipsparse")
-# What XLA links into each kernel that calls a maths function, beside the file for the GPU.
+# XLA links these files, and the one for the GPU, into each kernel that calls a maths function.
 BITCODE = (
     *("opencl", "ocml", "ockl", "oclc_finite_only_off", "oclc_daz_opt_off"),
     *("oclc_correctly_rounded_sqrt_on", "oclc_unsafe_math_off", "oclc_wavefrontsize64_on"),
@@ -38,12 +38,12 @@ def _release(tf: Any) -> List[int]:
 
 
 def _build_settings(tf: Any, vendor: str) -> Dict[str, str]:
-    """Reads the macros with which TensorFlow was compiled, from the header that its wheel holds."""
+    """Read the macros that TensorFlow was compiled with, from the header in its wheel."""
     name = "rocm" if vendor == "amd" else "cuda"
     include = glob.escape(tf.sysconfig.get_include())
     headers = glob.glob(f"{include}/external/local_config_{name}/{name}/**/{name}_config.h", recursive=True)
     if not headers:
-        raise Skip(f"this TensorFlow has no {name}_config.h to tell what it was built with")
+        raise Skip(f"this TensorFlow has no {name}_config.h that records its build settings")
     with open(headers[0]) as stream:
         return dict(re.findall(r'#define TF_(\w+) "?([^"\n]*)', stream.read()))
 

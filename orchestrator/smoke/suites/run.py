@@ -1,4 +1,4 @@
-"""Tests the frameworks that this Python has. Run it inside the image, on a node with a GPU."""
+"""Test the frameworks that this Python has. Run this script inside the image, on a node with a GPU."""
 
 import argparse
 import importlib
@@ -32,13 +32,13 @@ def imported(name: str, setting: Setting) -> Seen:
     try:
         module = importlib.import_module(name)
     except ImportError as error:
-        # Some builds cannot even be imported without a library that the host lends.
+        # Some builds cannot be imported without a library that comes from the host.
         lent = DRIVER + (f"|{ROCM}" if setting.lacks_rocm else "")
         missing = re.search(rf"({lent})\S*(?=: cannot open shared object)", str(error))
         if missing and not setting.gpu:
             raise Skip(f"it needs the host's {missing[0]}, so this run does not test it") from None
         raise
-    require(getattr(module, "__file__", None), f"{name} is an empty folder, not the package")
+    require(getattr(module, "__file__", None), f"{name} is an empty directory, not the package")
     folder = os.path.dirname(os.path.realpath(str(module.__file__)))
     outside = (os.path.expanduser("~"), site.getuserbase(), os.getcwd(), "/tmp")
     if not _within(folder, sys.prefix):
@@ -48,7 +48,10 @@ def imported(name: str, setting: Setting) -> Seen:
 
 
 def _within(path: str, folder: str) -> bool:
-    """Nothing is within `/`, which is the home and the current folder of some containers."""
+    """Return whether `path` is inside the directory.
+
+    Nothing counts as inside `/`, which is the home and working directory of some containers.
+    """
     return path.startswith(os.path.realpath(folder) + os.sep)
 
 
@@ -68,7 +71,7 @@ def plan_of(name: str, suite: Suite, gpu: bool) -> Iterator[Planned]:
 def results_of(name: str, setting: Setting, options: argparse.Namespace) -> Iterator[Dict[str, Any]]:
     plan = list(plan_of(name, SUITES[name], setting.gpu))
     worker = Worker(plan, setting)
-    obstacles: Dict[bool, str] = {}  # by whether only the GPU checks are held up
+    obstacles: Dict[bool, str] = {}  # keyed by whether only the GPU checks are blocked
     try:
         for index, planned in enumerate(plan):
             start = time.monotonic()
@@ -99,15 +102,20 @@ def host_vendor() -> Optional[str]:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: those installed)")
-    add("--gpu", choices=("required", "off"), default="required", help="off: compute on the CPU instead")
-    add("--vendor", choices=("amd", "nvidia"), help="whose GPUs the image is for (default: this machine's)")
-    add("--target", action="append", default=[], metavar="ARCH", help="compile kernels for it: sm_70, gfx90a")
-    add("--mnist", metavar="DIR", help="train JAX's classifier on the MNIST files in this folder")
-    add("--timeout", type=float, default=600, metavar="SECONDS", help="for each check (default: 600)")
+    add(
+        "suites",
+        nargs="*",
+        metavar="SUITE",
+        help=f"the suites to run: {', '.join(SUITES)} (default: those installed)",
+    )
+    add("--gpu", choices=("required", "off"), default="required", help="with off, compute on the CPU")
+    add("--vendor", choices=("amd", "nvidia"), help="the image's GPU vendor (default: this machine's)")
+    add("--target", action="append", default=[], metavar="ARCH", help="compile for this GPU, such as sm_70")
+    add("--mnist", metavar="DIR", help="train JAX's classifier on the MNIST files in this directory")
+    add("--timeout", type=float, default=600, metavar="SECONDS", help="limit for each check (default: 600)")
     add("--no-rocm", action="store_true", help="the image needs the host's ROCm, and none is bound")
     add("--why", default="--gpu off was given", help="the reason to give for skipping the GPU checks")
-    add("--mark", help="print each result as JSON, after this word")
+    add("--mark", help="print each result as JSON, prefixed with this word")
     options = parser.parse_args()
     for name in set(options.suites) - set(SUITES):
         parser.error(f"there is no suite '{name}'; use one of: {', '.join(SUITES)}")
@@ -119,7 +127,7 @@ def main() -> int:
     gpu = options.gpu == "required"
     vendor = options.vendor or (host_vendor() if gpu else None)
     setting = Setting(gpu, vendor, options.target, options.mnist, options.no_rocm)
-    # The GPU may be shared, and these two would take nearly all of its memory.
+    # The GPU may be shared, and JAX and TensorFlow would otherwise allocate nearly all of its memory.
     os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", TF_FORCE_GPU_ALLOW_GROWTH="true")
     if not gpu:
         os.environ.update(JAX_PLATFORMS="cpu", CUDA_VISIBLE_DEVICES="-1", HIP_VISIBLE_DEVICES="-1")

@@ -1,4 +1,4 @@
-"""CuPy. It compiles its kernels when they are first called, so an import proves little."""
+"""Tests CuPy. It compiles its kernels on first use, so a successful import shows little."""
 
 import ctypes
 import importlib.util
@@ -42,7 +42,7 @@ def _name(device: Any) -> str:
 
 
 def compilation(setting: Setting) -> Seen:
-    """CuPy's own ways to compile all ask for the driver first, so this calls NVRTC itself."""
+    """Compile a kernel by calling NVRTC directly, because CuPy's own compile functions need the driver."""
     targets = compute_capabilities(setting)
     nvrtc = _nvrtc()
     options = _own_options()
@@ -60,7 +60,7 @@ def compilation(setting: Setting) -> Seen:
 
 
 def _nvrtc() -> Any:
-    """The library that this CuPy would load."""
+    """Load the NVRTC library that this CuPy would load."""
     import cupy
     from cupy_backends.cuda.api import driver
 
@@ -73,7 +73,10 @@ def _nvrtc() -> Any:
 
 
 def _newest(nvrtc: Any) -> int:
-    """For a GPU that is newer than its toolkit, CuPy compiles for this, and the driver does the rest."""
+    """Return NVRTC's newest target.
+
+    For a newer GPU, CuPy compiles for that target and the driver does the rest.
+    """
     count = ctypes.c_int()
     nvrtc.nvrtcGetNumSupportedArchs(ctypes.byref(count))
     known = (ctypes.c_int * count.value)()
@@ -90,7 +93,7 @@ def _fetched(nvrtc: Any, what: str, program: Any) -> str:
 
 
 def _own_options() -> Optional[List[str]]:
-    """Where CuPy looks for headers. None for the releases that do not tell without a driver."""
+    """Return CuPy's include options, or None for releases that need a driver to compute them."""
     import cupy
 
     try:
@@ -101,7 +104,7 @@ def _own_options() -> Optional[List[str]]:
 
 
 def load(setting: Setting) -> Seen:
-    """Loads the libraries that CuPy would load only when a job first calls them."""
+    """Load the libraries that CuPy loads only when a job first calls them."""
     import cupy
 
     require_rocm(setting)

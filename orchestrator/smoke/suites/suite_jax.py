@@ -1,4 +1,4 @@
-"""JAX. It chooses its own back end, as in a user's job, and each check asks where its result lies."""
+"""Tests JAX. It selects its own backend, as in a user's job, and each check reports the device it ran on."""
 
 import time
 from typing import Any
@@ -82,7 +82,10 @@ def fft(setting: Setting) -> Seen:
 
 
 def convolution(setting: Setting) -> Seen:
-    """Scales the result too, because XLA fuses the two, and the plugin for ROCm 6 then loses the factor."""
+    """Run a convolution and scale the result.
+
+    XLA fuses the two operations, and the plugin for ROCm 6 then loses the scale factor.
+    """
     import jax
 
     images, kernels = sample(2, 8, 16, 16), sample(8, 8, 3, 3, seed=1)
@@ -110,7 +113,7 @@ def sparse(setting: Setting) -> Seen:
 
 
 def recurrent(setting: Setting) -> Seen:
-    """Runs an LSTM, through cuDNN where there is one. On other devices, XLA compiles the loop itself."""
+    """Run an LSTM, with cuDNN if it is available. On other devices, XLA compiles the loop itself."""
     import jax
     import numpy
     from jax.experimental import rnn
@@ -142,7 +145,7 @@ def collective(setting: Setting) -> Seen:
 
 
 def _scores(maths: Any, layers: Any, images: Any) -> Any:
-    """The network, in either jax.numpy or NumPy."""
+    """Evaluate the network with either jax.numpy or NumPy."""
     for weights, bias in layers[:-1]:
         images = maths.maximum(images @ weights + bias, 0)
     weights, bias = layers[-1]

@@ -1,4 +1,4 @@
-"""MPI: an allreduce between two ranks, each of which runs this file."""
+"""Tests MPI with an allreduce between two ranks, each of which runs this file."""
 
 import ctypes
 import importlib.util
@@ -12,7 +12,7 @@ from typing import Tuple
 from harness import CPU, Seen, Setting, Skip, Suite, require
 
 RANKS = 2
-# Fixed by the MPICH ABI.
+# These values are fixed by the MPICH ABI.
 COMM_WORLD, INT, SUM = 0x44000000, 0x4C000405, 0x58000003
 
 
@@ -30,7 +30,7 @@ def allreduce(setting: Setting) -> Seen:
     output = ended.stdout.decode(errors="replace")
     print(output, end="")
     require(ended.returncode == 0, f"mpiexec failed with exit status {ended.returncode}")
-    # A launcher from another MPI starts ranks that each believe they are alone.
+    # A launcher from another MPI starts ranks that each run as a separate single-rank job.
     got = sorted((int(rank), int(total)) for rank, total in re.findall(r"rank (\d+) has (\d+);", output))
     expected = [(rank, sum(range(1, RANKS + 1))) for rank in range(RANKS)]
     require(got == expected, f"the ranks and their sums are {got}, not {expected}")

@@ -1,4 +1,4 @@
-"""Numba, with its own CUDA target or with numba-cuda's."""
+"""Tests Numba, with its built-in CUDA target or with numba-cuda."""
 
 import importlib.util
 import math
@@ -20,7 +20,7 @@ from harness import (
 
 
 def _wave(x: float, y: float) -> float:
-    """On a GPU, the sine comes from libdevice."""
+    """Compute a test function. On a GPU, the sine comes from libdevice."""
     return math.sin(x) * y
 
 
@@ -52,8 +52,8 @@ def compilation(setting: Setting) -> Seen:
     from numba.cuda.cudadrv import nvvm
 
     if not importlib.util.find_spec("numba_cuda") and not nvvm.get_supported_ccs():
-        # Numba's own target asks the CUDA runtime which GPUs exist, and CUDA 11's answers only with a driver.
-        # Every CUDA 11 knows 8.0, whose code the driver compiles for later GPUs.
+        # Numba's built-in target asks the CUDA runtime which GPUs exist, and CUDA 11's runtime needs a driver
+        # to answer. Every CUDA 11 supports 8.0, whose code the driver compiles for later GPUs.
         nvvm.get_arch_option = lambda major, minor: f"compute_{min(10 * major + minor, 80)}"
     for target in targets:
         capability = divmod(target, 10)

@@ -1,4 +1,4 @@
-"""PyTorch. Its ROCm builds answer through `torch.cuda` too."""
+"""Tests PyTorch. Its ROCm builds also use the `torch.cuda` API."""
 
 from typing import Any
 
@@ -51,7 +51,7 @@ def backend(setting: Setting) -> Seen:
 def devices(setting: Setting) -> Seen:
     import torch
 
-    torch.cuda.init()  # unlike is_available, it says what is wrong
+    torch.cuda.init()  # unlike is_available, this reports what is wrong
     return Seen(f"{torch.cuda.device_count()} found", torch.cuda.get_device_name(0))
 
 
@@ -100,7 +100,7 @@ def sparse(setting: Setting) -> Seen:
 
 
 def batch_norm(setting: Setting) -> Seen:
-    """Normalises with a scale and a shift, without which PyTorch calls neither cuDNN nor MIOpen."""
+    """Normalize with a scale and a shift, without which PyTorch calls neither cuDNN nor MIOpen."""
     import torch
 
     images = sample(4, 8, 8, 8) * 2 + 1
@@ -118,7 +118,7 @@ def recurrent(setting: Setting) -> Seen:
 
 
 def special_function(setting: Setting) -> Seen:
-    """Computes a Bessel function, whose GPU kernel is compiled by NVRTC or hipRTC when it is first used."""
+    """Compute a Bessel function, whose GPU kernel is compiled by NVRTC or hipRTC when it is first used."""
     import numpy
     import torch
 
@@ -127,7 +127,7 @@ def special_function(setting: Setting) -> Seen:
 
 
 def compiled(setting: Setting) -> Seen:
-    """Runs torch.compile, which needs Triton and a C compiler for a GPU, and a C++ compiler for the CPU."""
+    """Run torch.compile, which needs Triton and a C compiler for a GPU, and a C++ compiler for the CPU."""
     import numpy
     import torch
 
@@ -137,7 +137,7 @@ def compiled(setting: Setting) -> Seen:
         raise Skip("Triton supports compute capability 8.0 and later")
     try:
         function = torch.compile(lambda x: torch.sin(x) * torch.exp(x))
-    except RuntimeError as error:  # each release refuses the Pythons that came after it
+    except RuntimeError as error:  # each release rejects Python versions newer than itself
         if "supported" not in str(error):
             raise
         raise Skip(str(error)) from None

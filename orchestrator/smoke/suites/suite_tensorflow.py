@@ -1,4 +1,4 @@
-"""TensorFlow 2, and TensorFlow 1 through its sessions."""
+"""Tests TensorFlow 2, and TensorFlow 1 through its sessions."""
 
 from typing import Any
 
@@ -48,7 +48,7 @@ def _gpus() -> Any:
 
 
 def _name(placement: str) -> str:
-    """From a placement such as /job:localhost/replica:0/task:0/device:GPU:0."""
+    """Return the device name for a placement such as /job:localhost/replica:0/task:0/device:GPU:0."""
     if ":GPU:" not in placement.upper():
         return CPU
     description = _gpus()[int(placement.rpartition(":")[2])].physical_device_desc
@@ -56,7 +56,7 @@ def _name(placement: str) -> str:
 
 
 def _traced(tf: Any, operation: Any, *inputs: Any) -> Any:
-    """TensorFlow 1: the result, and the device on which the session's trace shows the operation."""
+    """Run an operation in TensorFlow 1, and return the result and the device in the session's trace."""
     with tf.Graph().as_default(), tf.Session() as session:
         # Constants would be folded on the CPU before the graph ran.
         feeds = [tf.placeholder(tf.float32, value.shape) for value in inputs]
@@ -84,7 +84,7 @@ def backend(setting: Setting) -> Seen:
     if hasattr(tf.test, "is_built_with_rocm"):
         rocm = tf.test.is_built_with_rocm()
     else:
-        # Ports older than that call answer to is_built_with_cuda, or not at all, but they link HIP.
+        # Older ROCm ports report is_built_with_cuda, or nothing at all, but they link HIP.
         with open("/proc/self/maps") as loaded:
             rocm = "libhip" in loaded.read()
     return require_vendor(
@@ -143,7 +143,7 @@ def random(setting: Setting) -> Seen:
 
 
 def sparse(setting: Setting) -> Seen:
-    """Multiplies a CSR matrix: other sparse operations do not call the vendor's library."""
+    """Multiply a CSR matrix, because other sparse operations do not call the vendor's library."""
     import numpy
 
     operations = _second().raw_ops
@@ -168,7 +168,7 @@ def batch_norm(setting: Setting) -> Seen:
 
 
 def recurrent(setting: Setting) -> Seen:
-    """Runs an LSTM with the default settings, for which Keras calls cuDNN or MIOpen."""
+    """Run an LSTM with the default settings, for which Keras calls cuDNN or MIOpen."""
     import numpy
 
     inputs, direct, hidden, expected = lstm_sample()
@@ -179,7 +179,10 @@ def recurrent(setting: Setting) -> Seen:
 
 
 def fit(setting: Setting) -> Seen:
-    """From 2.11 on the optimiser is compiled by XLA, so this is where a missing libdevice shows."""
+    """Train for one step.
+
+    From 2.11 on, XLA compiles the optimizer, so this check detects a missing libdevice.
+    """
     import numpy
 
     tf = _second()
@@ -189,7 +192,7 @@ def fit(setting: Setting) -> Seen:
     model.compile(tf.keras.optimizers.SGD(0.5), "mse")
     model.fit(inputs, wanted, batch_size=64, verbose=0)
     closeness = agree(model.get_weights()[0] - weights, descent_of(inputs, weights, wanted, 0.5), TF32)
-    # Adam, unlike plain descent, calls the maths library. Its first step is the rate, downhill.
+    # Unlike plain descent, Adam calls the maths library. Its first step moves downhill by the learning rate.
     model.set_weights([weights])
     model.compile(tf.keras.optimizers.Adam(0.1), "mse")
     model.fit(inputs, wanted, batch_size=64, verbose=0)

@@ -1,4 +1,4 @@
-"""A Triton kernel. It has a file of its own because Triton looks its names up among the module's globals."""
+"""Defines a Triton kernel. It needs its own file because Triton resolves names in the module's globals."""
 
 from typing import List
 
@@ -13,7 +13,7 @@ def _wave(points):  # type: ignore[no-untyped-def]  # Triton gives annotations a
 
 
 def compile_for(target: str, release: List[int]) -> bytes:
-    """Returns the kernel's machine code. The sine comes from libdevice, or from ROCm's bitcode."""
+    """Return the kernel's machine code. The sine comes from libdevice, or from ROCm's bitcode."""
     if target.startswith("gfx"):
         gpu, binary = GPUTarget("hip", target, 64 if target.startswith("gfx9") else 32), "hsaco"
     else:

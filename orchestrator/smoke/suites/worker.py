@@ -1,4 +1,4 @@
-"""Runs checks in a child process, so that a crash or a hang costs one check and not the rest."""
+"""Runs checks in a child process, so that a crash or a hang fails only one check."""
 
 import contextlib
 import ctypes
@@ -17,7 +17,7 @@ class Planned(NamedTuple):
     name: str
     check: Check
     on_gpu: bool = False
-    vital: bool = False  # the suite's later checks cannot run once it has failed
+    vital: bool = False  # if this check fails, the suite's later checks cannot run
     new_process: bool = False
 
 
@@ -29,7 +29,7 @@ class Verdict(NamedTuple):
 
 
 class Worker:
-    """The parent imports no framework, so it is safe to fork."""
+    """Manages the child process. The parent imports no framework, so it is safe to fork."""
 
     def __init__(self, plan: Sequence[Planned], setting: Setting) -> None:
         self._plan, self._setting = plan, setting
@@ -51,7 +51,7 @@ class Worker:
             status = self.stop()
         if status < 0:
             return Verdict("failed", f"Python was killed by {signal.Signals(-status).name}")
-        return Verdict("failed", f"Python exited with status {status} before the check had ended")
+        return Verdict("failed", f"Python exited with status {status} before the check finished")
 
     def stop(self) -> int:
         child, self._child = self._child, None
@@ -87,7 +87,8 @@ class Worker:
 def _judge(planned: Planned, setting: Setting) -> Verdict:
     try:
         if planned.on_gpu and setting.vendor == "nvidia":
-            ctypes.CDLL("libcuda.so.1")  # frameworks blame a missing driver on its age, or on their plugin
+            # Frameworks report a missing driver as an old driver or a plugin error.
+            ctypes.CDLL("libcuda.so.1")
         seen = planned.check(setting)
     except Skip as reason:
         return Verdict("skipped", str(reason))
