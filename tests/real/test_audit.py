@@ -1,4 +1,4 @@
-"""Small images, sound and broken one way at a time. test_audit_stacks.py does the same to the real ones."""
+"""Tests the audit on small images, intact and with one defect at a time."""
 
 import json
 import shutil
@@ -79,7 +79,7 @@ def test_a_stub_that_hides_the_driver(image):
 
 
 def test_a_library_of_an_older_toolkit_that_lacks_a_function(image):
-    """As when LD_LIBRARY_PATH puts an old nvJitLink under a new cuSPARSE."""
+    """This happens when LD_LIBRARY_PATH loads an old nvJitLink for a new cuSPARSE."""
     root = image("cuda_wheels")
     links = {"needs": ["libnvJitLink.so.12"], "requires": {"libnvJitLink.so.12": "JIT_12"}}
     library(root / SITE / "nvidia/cusparse/lib/libcusparse.so.12", **links)

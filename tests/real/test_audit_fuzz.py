@@ -1,4 +1,7 @@
-"""Damaged and hostile input gives findings or an InputError. ORCH_FUZZ_ROUNDS makes the search longer."""
+"""Tests that damaged or hostile input gives findings or an InputError.
+
+ORCH_FUZZ_ROUNDS extends the search.
+"""
 
 import contextlib
 import os
@@ -27,7 +30,7 @@ TORCH = f"{SITE}/torch/lib/libtorch_cuda.so"
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    """Every framework in one image, with GPU code from the real compilers."""
+    """Return an image with every framework, and with GPU code from the real compilers."""
     folder = tmp_path_factory.mktemp("fuzz")
     root = images.jax_rocm(folder / "root")
     for other in (images.cuda_wheels(folder / "wheels"), images.tensorflow_cuda(folder / "tensorflow")):
@@ -58,7 +61,7 @@ def errors(path):
 
 
 def mutations(content, seed, start=0):
-    """Zeros are mostly padding, so the changes fall near the other bytes."""
+    """Mutate the content near its nonzero bytes, because zeros are mostly padding."""
     pick = random.Random(seed)
     places = [at for at in range(start, len(content)) if content[at]]
     for _ in range(ROUNDS):
@@ -134,7 +137,7 @@ def test_a_script_cannot_multiply_a_long_value(root):
 
 
 def test_a_file_that_claims_an_exabyte_is_refused(tmp_path):
-    # A file with two names gets an inode with 64-bit sizes.
+    # A hard-linked file gets an inode with 64-bit sizes.
     os.link(write(tmp_path / "files/big", bytes(300_007)), tmp_path / "files/twin")
     sound = images.squashfs(tmp_path / "files", tmp_path / "fs", "-noI").read_bytes()
     size = struct.pack("<Q", (tmp_path / "files/big").stat().st_size)

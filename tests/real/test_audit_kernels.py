@@ -1,4 +1,4 @@
-"""Reading GPU code, from what nvcc and clang really wrote."""
+"""Tests reading GPU code from the real output of nvcc and clang."""
 
 import struct
 import zlib

@@ -1,4 +1,4 @@
-"""The audit's loader, held against glibc's own, and its ELF reader against pyelftools."""
+"""Compares the audit's loader with glibc's, and its ELF reader with pyelftools."""
 
 import os
 import random
@@ -17,7 +17,7 @@ from tests.support.audit_images import SYSTEM, library, write
 from tests.support.programs import need
 
 MACHINE = os.uname().machine
-# Opens its first argument, and has that library open the second.
+# This program opens its first argument, and makes that library open the second.
 PROGRAM = """#include <dlfcn.h>
 int main(int n, char **words) {
     void *(*opener)(char *) = dlsym(dlopen(words[1], RTLD_NOW), "opener");
@@ -76,7 +76,7 @@ def test_a_random_graph_of_libraries_resolves_as_under_ldd(seed, tmp_path):
 def test_dlopen_uses_the_programs_rpath_unless_the_caller_has_a_runpath(
     program_tag, opener_tag, found, tmp_path
 ):
-    """Why TensorFlow does not see the CUDA in its own conda prefix."""
+    """This is why TensorFlow does not find the CUDA in its own conda prefix."""
     library(tmp_path / "lib/libwanted.so.1")
     program = compiled(PROGRAM, tmp_path / "program", f"-Wl,--{program_tag}-new-dtags,-rpath,$ORIGIN/lib")
     search = [f"-Wl,--{opener_tag}-new-dtags,-rpath,/nowhere"] if opener_tag else []

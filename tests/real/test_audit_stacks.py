@@ -1,4 +1,4 @@
-"""Real frameworks: the images of the project's own matrix, sound and then broken one way at a time."""
+"""Tests the audit on the project's real images, intact and then with one defect at a time."""
 
 import contextlib
 import re
@@ -48,7 +48,7 @@ def test_the_four_rocm_wheels_alone_lack_ten_libraries(orch, host, tmp_path):
 
 @contextlib.contextmanager
 def built(orch, project, *selection):
-    """Yields the unpacked image, once its SIF and the folder have both passed."""
+    """Yield the unpacked image, after both its SIF and its directory have passed the audit."""
     shutil.copy(SHIPPED, project)
     shutil.copytree(SHIPPED.parent / "containers", project / "containers")
     try:

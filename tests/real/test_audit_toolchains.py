@@ -1,4 +1,4 @@
-"""Small images whose libraries are all present, and that still cannot use a GPU."""
+"""Tests the audit on small images that have all their libraries but still cannot use a GPU."""
 
 import ctypes
 import os

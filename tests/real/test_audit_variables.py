@@ -1,4 +1,4 @@
-"""What the audit reads out of start-up scripts, held against a real shell."""
+"""Compares the variables that the audit reads from startup scripts with those of a real shell."""
 
 import subprocess
 

@@ -1,4 +1,4 @@
-"""The installed tools' own words, when a server fails them: a new release may word things anew."""
+"""Tests the messages of the installed tools when a server fails, since a new release may reword them."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""Locks against real indexes, a registry and git, and the bill of materials that a build writes from them."""
+"""Tests locks against real indexes, a registry and git, and the SBOM that a build writes from them."""
 
 import base64
 import hashlib
@@ -167,7 +167,7 @@ def test_a_private_index_serves_the_build_and_its_password_is_nowhere(orch, inde
 
 
 def test_a_wheel_that_is_not_the_locked_one_is_never_installed(orch, index, base, host, tmp_path):
-    """Not when the index has swapped it, and not when the download cache has been damaged."""
+    """Neither a wheel that the index has swapped nor a damaged download cache is accepted."""
     name, env = f"w{index.address.rpartition(':')[2]}", {"PIP_INDEX_URL": index.url}
 
     def build(version, status=0):

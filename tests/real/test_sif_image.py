@@ -1,4 +1,4 @@
-"""orch's own squashfs writer, against the three programs that read it and against the kernel's overlays."""
+"""Tests orch's squashfs writer against three readers and against the kernel's overlays."""
 
 import contextlib
 import os
@@ -54,7 +54,7 @@ def reader(request):
 
 @pytest.fixture
 def shown(reader, tmp_path):
-    """Writes the layers to a SIF, and opens it with one of the readers."""
+    """Write the layers to a SIF, and open it with one of the readers."""
 
     def show(*layers):
         write(pack(*layers), tmp_path / "image.sif")
@@ -94,7 +94,7 @@ def test_an_empty_tree_comes_back(shown, tmp_path):
 
 @pytest.fixture(scope="module")
 def crowded(tmp_path_factory):
-    """Inode numbers too far apart for one header, names over many pages, and fragments over two."""
+    """Create inode numbers too far apart for one header, many pages of names, and two of fragments."""
     source = make(tmp_path_factory.mktemp("crowded") / "layer", {"first": b"1", "many/zz": b"2"})
     rng = random.Random(0)
     for number in range(33_000):
@@ -109,7 +109,7 @@ def crowded(tmp_path_factory):
 def test_a_huge_folder_comes_back(crowded, shown):
     source, expected = crowded
     with shown(source) as view:
-        # Before any listing, so that this goes through the folder's index.
+        # Do this before any listing, so that the lookup uses the directory's index.
         assert [(view / "many" / name).exists() for name in ("0-x", "fragment7", "zz", "zzzz")] == [
             0,
             1,
@@ -163,7 +163,7 @@ def test_a_stack_shows_what_the_kernels_overlay_shows(seed, tmp_path):
         upper = make(tmp_path / f"layer{number}")
         with overlay(tmp_path / f"step{number}", layers, upper) as merged:
             churn(merged, rng, edits=40)
-            # An overlay goes on counting the names that it hides, so link counts are compared below.
+            # An overlay still counts the hard links that it hides, so link counts are compared below.
             expected = describe(merged, links=False)
         layers.append(upper)
 
@@ -174,7 +174,7 @@ def test_a_stack_shows_what_the_kernels_overlay_shows(seed, tmp_path):
     with by_kernel(tmp_path / "image.sif", tmp_path / "ours") as view:
         assert describe(view) == describe(tmp_path / "applied")
     with by_kernel(with_mksquashfs(layers, tmp_path), tmp_path / "stock") as view:
-        # mksquashfs may part the names of a hard-linked symbolic link.
+        # mksquashfs may separate the names of a hard-linked symlink.
         assert describe(view, links=False) == expected
     assert all(map(layer.intact, layers))
 

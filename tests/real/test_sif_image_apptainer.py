@@ -1,4 +1,4 @@
-"""A SIF that orch wrote, in the hands of Frontier's Apptainer and of the newest."""
+"""Tests a SIF that orch wrote with Frontier's Apptainer release and with the newest one."""
 
 import json
 import os
@@ -21,7 +21,7 @@ ENVIRONMENT = "/.singularity.d/env/90-environment.sh"
 
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
-    """This machine's shell as one layer, and Apptainer's files as another."""
+    """Write a SIF with this machine's shell as one layer and Apptainer's files as another."""
     folder = tmp_path_factory.mktemp("sif")
     libraries = re.findall(r"/\S+", subprocess.check_output(["ldd", "/bin/sh"], text=True))
     system = {path[1:]: Path(path).read_bytes() for path in ("/bin/sh", *libraries)}

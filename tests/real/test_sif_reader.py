@@ -1,4 +1,4 @@
-"""The lazy reader, on what mksquashfs and Apptainer write."""
+"""Tests the lazy reader on files that mksquashfs and Apptainer write."""
 
 import os
 import random

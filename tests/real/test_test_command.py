@@ -1,4 +1,4 @@
-"""`orch test`, on a small SIF with no Python."""
+"""Tests `orch test` on a small SIF without Python."""
 
 import json
 import shutil
@@ -20,7 +20,7 @@ def tiny(apptainer, tmp_path_factory):
 
 @pytest.fixture
 def project(tiny, tmp_path):
-    """Writes a matrix of `tiny`, which is built with this profile, and `other`, which is not."""
+    """Write a matrix with `tiny`, which is built with this profile, and `other`, which is not built."""
 
     def make(tests=None, **profile):
         images = {

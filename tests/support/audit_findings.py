@@ -1,4 +1,4 @@
-"""Runs the audit, and matches what it says."""
+"""Runs the audit and matches its findings."""
 
 from orchestrator import audit
 from orchestrator.host import Host

@@ -1,4 +1,4 @@
-"""Small ELF files, and images that are laid out and linked as the real frameworks are, in a few kilobytes."""
+"""Builds small ELF files, and tiny images that are laid out and linked like the real frameworks."""
 
 import json
 import os
@@ -54,7 +54,7 @@ def library(
     imports=(),
     flags=(),
 ):
-    """A real shared library with no libc. `defines` is a symbol version; `requires`, one for each library.
+    """Build a shared library with no libc. `defines` is a symbol version; `requires`, one for each library.
 
     `exports` and `imports` are symbols with no version, and `flags` go to the linker.
     """
@@ -86,7 +86,7 @@ def _symbol(version):
 
 
 def fatbin(*codes):
-    """From names such as sm_70 and compute_80."""
+    """Build a fatbin from names such as sm_70 and compute_80."""
     entries = b""
     for kind, number in (code.split("_") for code in codes):
         entries += struct.pack("<H2xIQ12xI32x", 2 if kind == "sm" else 1, 64, 8, int(number)) + b"payload!"
@@ -120,7 +120,7 @@ def export(root, **values):
 
 
 def plain(root, glibc="2.41"):
-    """Debian, with conda's Python and NumPy in /opt/env."""
+    """Create a Debian image with conda's Python and NumPy in /opt/env."""
     library(root / SYSTEM / "libc.so.6", defines=f"GLIBC_{glibc}")
     (root / "lib").symlink_to("usr/lib")
     library(root / "opt/env/bin/python3.11", ["libc.so.6"], rpath="$ORIGIN/../lib")
@@ -132,7 +132,7 @@ def plain(root, glibc="2.41"):
 
 
 def jax_rocm(root):
-    """As orch builds it for `rocm: host`."""
+    """Create a JAX image as orch builds it for `rocm: host`."""
     site = plain(root) / SITE
     for name in ("jax", "jaxlib", "jax_rocm60_plugin"):
         package(site, name, "0.4.35")
@@ -190,7 +190,7 @@ def tensorflow_cuda(root):
 
 
 def cuda_wheels(root):
-    """PyTorch, CuPy and Numba on NVIDIA's wheels, with nothing in LD_LIBRARY_PATH."""
+    """Create an image with PyTorch, CuPy and Numba on NVIDIA's wheels, and no LD_LIBRARY_PATH."""
     site = plain(root) / SITE
     for name in ("cudart.so.12", "cublas.so.12", "curand.so.10", "cusolver.so.11", "cusparse.so.12"):
         library(site / f"nvidia/{name.partition('.')[0]}/lib/lib{name}")
@@ -224,5 +224,5 @@ def wrap(file_system, path):
 
 
 def sif(folder, path, *options):
-    """Packed by the real mksquashfs."""
+    """Pack a directory into a SIF with the real mksquashfs."""
     return wrap(squashfs(folder, path, *options).read_bytes(), path)

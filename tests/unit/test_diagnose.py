@@ -1,4 +1,4 @@
-"""The diagnoser, on sample logs and on the forms in which logs reach it."""
+"""Tests the diagnoser on sample logs, and on the formats in which logs reach it."""
 
 import io
 import random
@@ -61,7 +61,7 @@ def test_sample(name):
 )
 def test_prefixes_and_colours_change_nothing(form):
     for name, sample in SAMPLES.items():
-        if name == "written/one-task-of-many":  # it has prefixes of its own, which matter
+        if name == "written/one-task-of-many":  # it has its own prefixes, which matter
             continue
         found = diagnose(map(form.format, sample["text"].split("\n")))
         assert verdict(found) == label(sample), name

@@ -1,4 +1,4 @@
-"""`orch doctor` on machines that lack things. tests/real/test_jobs.py compares a profile with Slurm."""
+"""Tests `orch doctor` on incomplete machines. The job tests compare a site's profile with Slurm."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""`orch explain`, as a user runs it."""
+"""Tests `orch explain` as a user runs it."""
 
 import gzip
 import re

@@ -1,4 +1,4 @@
-"""Where things are sent, and with which login."""
+"""Tests registry references and the choice of credentials."""
 
 import base64
 import json

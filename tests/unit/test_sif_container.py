@@ -1,4 +1,4 @@
-"""Reading the SIF wrapper, whole or damaged."""
+"""Tests reading the SIF wrapper, intact or damaged."""
 
 import os
 

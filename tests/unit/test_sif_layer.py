@@ -1,4 +1,4 @@
-"""Packing, checking and applying layers, and what the image writer promises about them."""
+"""Tests packing, verifying and applying layers, and the image writer's guarantees about them."""
 
 import os
 import random
@@ -21,7 +21,7 @@ def noise(size, seed=0):
 
 
 def inflated(sif):
-    """The file's bytes, and those of every zlib stream anywhere in it."""
+    """Return the file's bytes, plus the contents of every zlib stream in it."""
     data = sif.read_bytes()
     found = [data]
     for start in (at for at, byte in enumerate(data) if byte == 0x78):

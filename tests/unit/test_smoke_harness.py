@@ -1,4 +1,4 @@
-"""The suites' own machinery, driven by a suite that misbehaves in every way."""
+"""Tests the suites' harness with a suite that misbehaves in every way."""
 
 import ast
 import json
