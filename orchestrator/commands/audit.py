@@ -11,6 +11,7 @@ from typing import Literal
 from orchestrator import facts
 from orchestrator.artifact import Artifact, EngineName
 from orchestrator.audit import audit as audit_files
+from orchestrator.commands.context import host_and_task
 from orchestrator.commands.selection import Selector, built
 from orchestrator.commands.sif_file import image_name
 from orchestrator.errors import InputError, did_you_mean
@@ -41,25 +42,26 @@ def audit(
     task: Task | None = None,
 ) -> list[AuditReport]:
     """Audit the selected paths and variants. `gpus` names the target GPUs, and `rocm` is the host's ROCm."""
-    machine, targets = host or Host.current(), tuple(map(_architecture, gpus))
+    host, task = host_and_task(host, task)
+    targets = tuple(map(_architecture, gpus))
     paths, named = selector.split()
     variants = named.selection.variants if named else ()
     site, sites = (named or selector).target_site, (named or selector).sites
 
     def of_path(path: Path) -> tuple[Finding, ...]:
         return audit_files(
-            path, profile=None, sites=[site] if site else [], host=machine, gpus=targets, rocm=rocm
+            path, profile=None, sites=[site] if site else [], host=host, gpus=targets, rocm=rocm
         )
 
     def of_variant(variant: Variant) -> tuple[Finding, ...]:
         if not (artifact := built(variant, engine)):
             return (Finding(level="error", message="it is not built", fix=f"orch build {variant.id}"),)
-        with _contents(artifact, machine, task or Task()) as (path, env):
+        with _contents(artifact, host, task) as (path, env):
             return audit_files(
                 path,
                 profile=artifact.profile,
                 sites=[site] if site else [sites[name] for name in variant.sites if name in sites],
-                host=machine,
+                host=host,
                 env=env,
                 gpus=targets or (site.gpus if site else ()),
                 rocm=rocm,

@@ -10,6 +10,7 @@ from typing import Any
 from orchestrator import records
 from orchestrator.artifact import Artifact
 from orchestrator.build import ImageBuilder, Options
+from orchestrator.commands.context import host_and_task
 from orchestrator.commands.render import render_variant
 from orchestrator.commands.results import BuildReport, Outcome
 from orchestrator.commands.selection import Selector
@@ -46,7 +47,8 @@ def build(
     task: Task | None = None,
 ) -> list[BuildReport]:
     """Build the selected variants, on this machine or in a Slurm job array, and return a report for each."""
-    settings, host, task = settings or BuildSettings(), host or Host.current(), task or Task()
+    settings = settings or BuildSettings()
+    host, task = host_and_task(host, task)
     if settings.options.network and settings.options.engine != "docker":
         message = "--network applies only to Docker; an Apptainer build uses the host's network"
         raise InputError(message, fix="add --engine docker, or leave out --network")

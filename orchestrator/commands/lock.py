@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from orchestrator.commands.context import host_and_task
 from orchestrator.commands.render import render_variant
 from orchestrator.commands.selection import Selector
 from orchestrator.errors import Cancelled, InputError, OrchError
@@ -35,8 +36,9 @@ def lock(
     task: Task | None = None,
 ) -> list[LockReport]:
     """Lock each selected variant and render it with the pins. With `update`, discard the old pins."""
+    host, task = host_and_task(host, task)
     selection = selector.selection
-    locker = Locker(selection.matrix.root, host or Host.current(), update=update, offline_ok=True)
+    locker = Locker(selection.matrix.root, host, update=update, offline_ok=True)
 
     def lock_one(plan: Plan, task: Task) -> LockReport:
         task.step("lock")
@@ -54,4 +56,4 @@ def lock(
             unpinned=tuple(unpinned(pins)),
         )
 
-    return each(task or Task(), list(selection.plans()), lambda plan: plan.variant.id, lock_one)
+    return each(task, list(selection.plans()), lambda plan: plan.variant.id, lock_one)

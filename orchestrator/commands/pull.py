@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.artifact import EngineName
+from orchestrator.commands.context import host_and_task
 from orchestrator.deliver import pull as download
 from orchestrator.deliver import signing
 from orchestrator.errors import InputError
@@ -44,7 +45,8 @@ def pull(
     if verify:
         signing.check_key(verify, "PUBLIC")
     name = reference.repository.rpartition("/")[2]
-    host, task = host or Host.current(), replace(task or Task(), subject=name)
+    host, task = host_and_task(host, task)
+    task = replace(task, subject=name)
     repository = Repository(reference, host, task, https=https)
     if engine == "docker":
         pulled = download.pull_to_docker(repository, retries=retries, host=host, task=task)

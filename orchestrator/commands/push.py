@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.artifact import Artifact, EngineName
+from orchestrator.commands.context import host_and_task
 from orchestrator.commands.delivery import require_tested, select_built
 from orchestrator.commands.selection import Selector
 from orchestrator.deliver import push as upload
@@ -40,7 +41,7 @@ def push(
     task: Task | None = None,
 ) -> list[PushReport]:
     """Push each selected image that is built. Without `force`, an image must have passed its tests."""
-    host, task = host or Host.current(), task or Task()
+    host, task = host_and_task(host, task)
     target = parse_reference(to)
     artifacts, notes = select_built(selector, _engine_for(target, engine, sign))
     if target.tag and len(artifacts) > 1:

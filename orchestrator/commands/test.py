@@ -10,6 +10,7 @@ from typing import Any, Literal
 from orchestrator import records, smoke, units
 from orchestrator.artifact import Artifact, EngineName, Proof
 from orchestrator.commands import sif_file
+from orchestrator.commands.context import host_and_task
 from orchestrator.commands.selection import Selection, Selector, built
 from orchestrator.commands.slurm import SlurmOptions, run_in_jobs
 from orchestrator.errors import Cancelled, HostError, InputError, OrchError
@@ -67,7 +68,8 @@ def run_tests(
     task: Task | None = None,
 ) -> list[SmokeReport]:
     """Test the selected variants and SIFs, on this machine or in a Slurm job array, and store the results."""
-    settings, host, task = settings or SmokeSettings(), host or Host.current(), task or Task()
+    settings = settings or SmokeSettings()
+    host, task = host_and_task(host, task)
     if settings.mnist:
         smoke.check_mnist(settings.mnist)
     paths, named = selector.split()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import tarfile
@@ -77,12 +78,16 @@ def test_one_failure_stops_no_other_variant(engine, build, tiny, tmp_path):
     assert statuses == ["cached", "failed", "cached"]
 
 
-def test_an_out_of_memory_kill_is_retried_with_fewer_jobs(build, tiny, tmp_path, host):
+def test_an_out_of_memory_kill_is_retried_with_half_the_cores_and_memory(build, tiny, tmp_path, host):
+    """A source build runs as many jobs as both limits allow, so halving only one may change nothing."""
+    if host.cpus < 2:
+        pytest.skip("one core cannot be halved")
     killed = "gcc: fatal error: Killed signal terminated program cc1plus"
-    greedy = f'[ "$ORCH_JOBS" = 1 ] || {{ echo {killed}; exit 4; }}'
+    greedy = f'echo "limits $ORCH_JOBS $ORCH_MEMORY_MB"; [ "$ORCH_JOBS" = 1 ] || {{ echo {killed}; exit 4; }}'
     write_matrix(tmp_path, tiny, greedy={"run": [f"# {tmp_path}\n{greedy}"]})
-    (result,) = build("--json", env={"SLURM_CPUS_PER_TASK": 2}).results
-    assert result["attempts"] == min(host.cpus, 2)
+    (result,) = build("--json", env={"SLURM_CPUS_PER_TASK": 2, "SLURM_MEM_PER_NODE": 1000}).results
+    assert result["attempts"] == 2
+    assert re.findall(r"^limits (.*)", Path(result["log"]).read_text(), re.M) == ["2 1000", "1 500"]
 
 
 def test_what_check_refuses_is_not_built(build, tiny, tmp_path):

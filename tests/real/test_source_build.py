@@ -57,7 +57,7 @@ def build(orch, base, tmp_path, upstream):
 
 
 @pytest.mark.stacks
-def test_a_killed_build_resumes_with_fewer_jobs(build, host, upstream, tmp_path):
+def test_a_killed_build_resumes_with_fewer_jobs(build, upstream, tmp_path):
     tensorflow_repository(upstream / "tensorflow.git", "r2.17", "2.17.1", killed_once=True)
     result, inside, wheel = build("tensorflow: 2.17.0, python: 3.11")
     assert (result["attempts"], inside["version"], wheel) == (
@@ -69,7 +69,7 @@ def test_a_killed_build_resumes_with_fewer_jobs(build, host, upstream, tmp_path)
     first, second = map(
         int, re.findall(r"bazel build .* --jobs=(\d+)", Path(tmp_path, result["log"]).read_text())
     )
-    assert second == max(first // 2, 1) or first < host.cpus
+    assert second == max(first // 2, 1)
 
 
 @pytest.mark.stacks

@@ -3,10 +3,10 @@
 from functools import reduce
 
 import pytest
+from orchestrator.cli.delivering import require_tested
 
 from orchestrator import records
 from orchestrator.artifact import Artifact, Profile, Proof
-from orchestrator.cli.delivering import require_tested
 from orchestrator.errors import OrchError
 from orchestrator.model import Check
 
