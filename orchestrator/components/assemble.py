@@ -1,6 +1,6 @@
 """Puts the components' parts and the user's steps in order.
 
-What variants share comes first and what users change most comes last, so that cached steps are reused.
+Shared steps come first and the steps that users change most come last, so that cached steps are reused.
 """
 
 from __future__ import annotations

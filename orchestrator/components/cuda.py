@@ -1,4 +1,4 @@
-"""CUDA: from conda-forge, from NVIDIA's wheels, or NVIDIA's image as the base."""
+"""Provides CUDA from conda-forge, from NVIDIA's wheels, or by using NVIDIA's image as the base."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _PATH = Env("PATH", f"{ROOT}/bin", "append")
 
 
 def suits(stack: Stack, version: str) -> bool:
-    """Whether a toolkit is right for the variant's GPUs and its sites' drivers."""
+    """Return whether a toolkit suits the variant's GPUs and its sites' drivers."""
     gpus = (table("gpus")["gpu"].get(gpu) for gpu in stack.gpus("nvidia"))
     return all(version in span(gpu["cuda"]) for gpu in gpus if gpu) and all(
         not any(compat.check_driver(site, version)) for site in stack.sites
@@ -35,7 +35,7 @@ def suits(stack: Stack, version: str) -> bool:
 
 
 def nvidia_image(stack: Stack) -> Part:
-    """The whole toolkit, with its compiler, as a base."""
+    """Return NVIDIA's image as the base. It has the whole toolkit, including the compiler."""
     return Part(
         base=stack.row("cuda").text("image") or None,
         system=(
@@ -169,7 +169,7 @@ def _check_gpu(stack: Stack, gpu: str) -> Iterator[Finding]:
     if toolkits.starts_after(version):
         # The driver can compile PTX for a later GPU, but no compiler can target a GPU that it does not know.
         fatal = "source" in stack.origins.values() or "pytorch" in stack or cut(version, 1) != cut(nearest, 1)
-        outcome = needed if fatal else "code for older GPUs must do, and may be compiled at each first start"
+        outcome = needed if fatal else "code for older GPUs is used, and may be compiled on first use"
         message = f"{stack.title('cuda')} is older than the {title}: {outcome}"
     yield Finding(
         level="error" if fatal else "warning",

@@ -1,4 +1,4 @@
-"""cuDNN, from wherever CUDA comes."""
+"""Installs cuDNN from the same source as CUDA."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""CuPy. It compiles kernels as it runs, so its table asks for NVRTC and the runtime's headers."""
+"""Installs CuPy. It compiles kernels at run time, so its table asks for NVRTC and the runtime's headers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The user's own packages and variables, against what the components need."""
+"""Checks the user's packages and variables against what the components need."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def _check_pins(stack: Stack, parts: Mapping[str, Part]) -> Iterator[Finding]:
                     fix="use releases of about the same date, or one image for each",
                     source=f"{source(one, 'release')}; {source(other, 'release')}",
                 )
-    # In conda, `numpy=1.26` takes in the patch releases.
+    # In conda, `numpy=1.26` includes the patch releases.
     conda = [re.sub(r"(?<![<>=!~])=([\d.]*\d)[.*]*(=.*)?$", r"==\1.*", spec) for spec in variant.conda]
     for key, requirements in (("pip", (*variant.pip, *variant.constraints)), ("conda", conda)):
         for package, pin in _pins(requirements):
@@ -56,7 +56,7 @@ def _check_pins(stack: Stack, parts: Mapping[str, Part]) -> Iterator[Finding]:
 
 
 def _pins(requirements: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Names and version specifiers. A requirement with a marker or a URL is left to the resolver."""
+    """Yield names and version specifiers. A requirement with a marker or a URL is left to the resolver."""
     for requirement in requirements:
         if found := _PIN.fullmatch(requirement.strip()):
             yield canonicalize_name(found[1]), found[2].replace(" ", "")

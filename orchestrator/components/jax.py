@@ -1,4 +1,4 @@
-"""JAX, with its CUDA or ROCm plugin."""
+"""Installs JAX with its CUDA or ROCm plugin."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""MPICH and mpi4py, laid out so that a site's MPI with the same ABI can take MPICH's place."""
+"""Installs MPICH and mpi4py so that a site's MPI with the same ABI can replace MPICH."""
 
 from __future__ import annotations
 

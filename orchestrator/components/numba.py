@@ -1,4 +1,4 @@
-"""Numba, and its CUDA target where there is CUDA."""
+"""Installs Numba, and its CUDA target if the image has CUDA."""
 
 from __future__ import annotations
 

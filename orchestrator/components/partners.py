@@ -1,4 +1,4 @@
-"""Fills in the axes that a variant leaves out, with the tested partners of those that it gives."""
+"""Fills in the axes that a variant omits, with the versions that its other components are tested with."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from orchestrator.facts.tables import row
 
 
 def implied(stack: Stack, name: str, *, needs_cuda: bool = False) -> Implied:
-    """A framework's GPU libraries. With no GPU named anywhere, it is a framework for the CPU."""
+    """Choose a framework's GPU libraries. If no GPU is named anywhere, it gets none and uses the CPU."""
     own = stack.row(name)
     if "rocm" in stack:
         return Implied()
@@ -35,17 +35,17 @@ def implied(stack: Stack, name: str, *, needs_cuda: bool = False) -> Implied:
 
 
 def _best(stack: Stack, partner: str, suits: Callable[[str], bool]) -> dict[str, str]:
-    """The first of the components' defaults that all can work with, and that suits the hardware."""
+    """Return the first of the components' defaults that works with all of them and suits the hardware."""
     # A framework's choice comes before cuDNN's.
     names = sorted((name for name in stack.versions if name != partner), key=lambda name: name == "cudnn")
     choices = [version for name in names for version in stack.row(name).texts(f"{partner}_default")]
     if not choices or partner in stack:
         return {}
 
-    def faults(version: str) -> tuple[int, bool, int]:
+    def conflicts(version: str) -> tuple[int, bool, int]:
         def outside(key: str) -> int:
             return sum(version not in (stack.row(name).span(key) or (version,)) for name in names)
 
         return outside(f"{partner}_works"), not suits(version), outside(partner)
 
-    return {partner: min(choices, key=faults)}
+    return {partner: min(choices, key=conflicts)}

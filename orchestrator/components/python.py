@@ -1,4 +1,4 @@
-"""Python, from conda-forge, so that any release runs on any base."""
+"""Installs Python from conda-forge, so that any release runs on any base."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from orchestrator.model import Finding
 
 
 def implied(stack: Stack) -> dict[str, str]:
-    """The Python of a variant that has no such axis: its conda packages' own, or one that suits the rest."""
+    """Choose Python for a variant with no such axis: from its conda packages, or to suit its components."""
     if (given := _conda_spec(stack)) is not None:
         return {"python": exact} if (exact := _exact(given)) else {}
     spans: list[Span] = [
@@ -31,14 +31,14 @@ def implied(stack: Stack) -> dict[str, str]:
 
 
 def spec(stack: Stack) -> str:
-    """The conda package."""
+    """Return the conda spec for Python."""
     return (
         f"python={stack.versions['python']}" if "python" in stack else f"python {_conda_spec(stack)}".strip()
     )
 
 
 def _conda_spec(stack: Stack) -> str | None:
-    """What follows `python` in the user's conda packages."""
+    """Return the version constraint on `python` in the user's conda packages."""
     found = (re.fullmatch(r"(?:\S+::)?python(?![\w.-])\s*(.*)", one) for one in stack.variant.conda)
     return next((match[1] for match in found if match), None)
 

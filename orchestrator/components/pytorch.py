@@ -1,4 +1,4 @@
-"""PyTorch. Its wheels bring their own CUDA or ROCm."""
+"""Installs PyTorch. Its wheels include their own CUDA or ROCm."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _imply(stack: Stack) -> Implied:
 
 
 def _build(stack: Stack) -> str:
-    """The build's name in PyTorch's own index; empty for the one in the package index."""
+    """Return the build's name in PyTorch's own index, or "" for the build in the default index."""
     row = stack.row("pytorch")
     if "rocm" in stack:
         series = cut(stack.versions["rocm"], 2)
@@ -52,7 +52,7 @@ def _covers(stack: Stack, toolkit: str, gpu: str) -> bool:
 
 
 def _fitting(stack: Stack) -> list[str]:
-    """The CUDA builds that run on all the variant's GPUs."""
+    """Return the CUDA builds that run on all the variant's GPUs."""
     return [
         toolkit
         for toolkit in stack.row("pytorch").texts("cuda_default")

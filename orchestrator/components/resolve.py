@@ -1,4 +1,4 @@
-"""From a Variant to its Stack, and on to each component's Part."""
+"""Resolves a Variant into its Stack, and asks each component for its Part."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""ROCm: the site's own, bound in at run time, or AMD's packages inside the image."""
+"""Provides ROCm: either the site's, bound at run time, or AMD's packages inside the image."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def wheel_index(stack: Stack, release: str | None = None) -> str:
 
 
 def sdk(stack: Stack) -> Part:
-    """All of ROCm, for a stage that compiles against it."""
+    """Return all of ROCm, for a stage that compiles against it."""
     row = stack.row("rocm")
     part = _from_amd(stack, row.texts("sdk"), keep=())
     if not row.flag("archive"):
@@ -67,7 +67,7 @@ def _repository(stack: Stack) -> str:
 
 
 def _spelling(release: str) -> str:
-    """AMD's URLs write x.y.0 as x.y."""
+    """Write a release as AMD's URLs do, where x.y.0 is x.y."""
     return cut(release, 2) if numbers(release)[2:] == (0,) else release
 
 

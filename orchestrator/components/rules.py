@@ -1,4 +1,4 @@
-"""The rules that read any component's table: is this release known, and does it fit that one?"""
+"""Checks, from any component's table, whether a release is known and works with the other components."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def listed(stack: Stack, name: str) -> Iterator[Finding]:
 
 
 def nearest(stack: Stack, name: str, fits: Callable[[Row], bool] = lambda row: True) -> str:
-    """The nearest release of a component whose row fits, as `jax 0.4.35`; empty when there is none."""
+    """Return the nearest release whose row fits, such as `jax 0.4.35`, or "" if there is none."""
     version = stack.versions[name]
     ends = [end for row in rows(name) if fits(row) for end in row.versions.ends]
     return choice(name, min(ends, key=lambda end: distance(version, end))) if ends else ""
@@ -41,12 +41,12 @@ def either(*choices: str) -> str:
 
 
 def level(stack: Stack, name: str) -> Literal["warning", "error"]:
-    """What is only guessed from a neighbouring release is no ground for a refusal."""
+    """Return a finding's level. A guess from a neighbouring release is only a warning."""
     return "error" if stack.row(name).listed else "warning"
 
 
 def pairing(stack: Stack, name: str, partner: str, why: str, *, works: str = "") -> Iterator[Finding]:
-    """Judges a partner's version by the spans `PARTNER` (tested) and `PARTNER_works` of a component's row.
+    """Check a partner's version against `PARTNER` (tested) and `PARTNER_works` in a component's row.
 
     `works` names one span that stands for both. `why` goes before the span that works.
     """
@@ -54,16 +54,16 @@ def pairing(stack: Stack, name: str, partner: str, why: str, *, works: str = "")
         return
     row, version = stack.row(name), stack.versions[partner]
 
-    def proven(row: Row) -> Span | None:
+    def tested_with(row: Row) -> Span | None:
         return row.span(works or (partner if partner in row.values else f"{partner}_works"))
 
-    possible, tested = row.span(works or f"{partner}_works"), proven(row)
+    possible, tested = row.span(works or f"{partner}_works"), tested_with(row)
     if possible is None or tested is None or version in tested:
         return
     title = facts.axes()[partner].title
     kind: Literal["warning", "error"] = "warning"
     message = f"{stack.title(name)} is tested with {title} {tested}, not {version}"
-    # Of an unknown later release, only this is sure: it does not take up an older partner again.
+    # All that is certain about an unknown later release is that it does not support older partners again.
     too_old = possible.starts_after(version) and not row.versions.starts_after(stack.versions[name])
     if version not in possible and (row.listed or too_old):
         kind = "error"
@@ -71,19 +71,19 @@ def pairing(stack: Stack, name: str, partner: str, why: str, *, works: str = "")
     elif not row.listed:
         return
     own = choice(partner, _known_end(tested, partner, version))
-    other = nearest(stack, name, lambda row: version in (proven(row) or ()))
+    other = nearest(stack, name, lambda row: version in (tested_with(row) or ()))
     yield Finding(level=kind, message=message, fix=either(own, other), source=source(name, partner))
 
 
 def _known_end(tested: Span, partner: str, version: str) -> str:
-    """The partner's nearest release in a span. An end such as `12` is no release, but 12.9 is."""
+    """Return the partner's nearest release in a range. A bound such as `12` is not a release, but 12.9 is."""
     known = [end for row in rows(partner) for end in row.versions.ends if end in tested]
     ends = [end for end in tested.ends if "." in end] + known
     return min(ends or tested.ends, key=lambda end: distance(version, end))
 
 
 def capabilities(stack: Stack, name: str) -> Iterator[Finding]:
-    """Judges NVIDIA GPUs by the capabilities that a release has code for."""
+    """Check NVIDIA GPUs against the capabilities that a release has code for."""
     span = stack.row(name).span("capabilities")
     if span is None or "cuda" not in stack:
         return
@@ -104,7 +104,7 @@ def runs_on(gpu: str, row: Row) -> bool:
 
 
 def framework(stack: Stack, name: str) -> Iterator[Finding]:
-    """What holds for every framework."""
+    """Apply the rules that hold for every framework."""
     yield from listed(stack, name)
     yield from pairing(stack, name, "python", "it is published for", works=stack.key(name, "python"))
     yield from pairing(stack, name, "cuda", "it is built for")
@@ -113,7 +113,7 @@ def framework(stack: Stack, name: str) -> Iterator[Finding]:
 
 
 def rocm_pairing(stack: Stack, name: str, why: str, *, works: str = "") -> Iterator[Finding]:
-    """`pairing`, for a framework of which only some releases exist for ROCm."""
+    """Apply `pairing` to a framework of which only some releases support ROCm."""
     if "rocm" not in stack:
         return
     if stack.row(name).flag("rocm"):

@@ -1,4 +1,4 @@
-"""What a component is, what it is told (Stack) and what it answers (Part)."""
+"""Defines a component, its input (Stack) and its output (Part)."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from orchestrator.sites import Site
 
 @dataclass(frozen=True, kw_only=True)
 class Stack:
-    """A variant's components, with the versions and origins that it left out filled in."""
+    """Holds a variant's components, with defaults for the versions and origins that it omits."""
 
     variant: Variant
     versions: Mapping[str, str]
@@ -31,20 +31,20 @@ class Stack:
         return f"{facts.axes()[component].title} {self.versions[component]}"
 
     def key(self, component: str, key: str) -> str:
-        """The key to read in a component's row: with ROCm, some keys have a variant of their own."""
+        """Return the key to read in a component's row. Some keys have a separate form for ROCm."""
         special = f"{key}_with_rocm"
         return special if "rocm" in self and self.row(component).flag(special) else key
 
     def gather(self, key: str) -> tuple[str, ...]:
-        """The lists under a key in all the components' rows, joined."""
+        """Join the lists under a key in all the components' rows."""
         return tuple(dict.fromkeys(item for name in self.versions for item in self.row(name).texts(key)))
 
     def setting(self, name: str, default: str) -> str:
-        """A variable of the variant's `env`, for the few that also steer the build."""
+        """Return a variable from the variant's `env`. A few of them also configure the build."""
         return next((env.value for env in reversed(self.variant.env) if env.name == name), default)
 
     def gpus(self, vendor: Vendor | None = None) -> tuple[str, ...]:
-        """The GPUs that the image must run on: its own targets and its sites'."""
+        """Return the GPUs that the image must run on: its own targets and those of its sites."""
         gpus = dict.fromkeys((*self.variant.gpus, *(gpu for site in self.sites for gpu in site.gpus)))
         return tuple(gpu for gpu in gpus if vendor in (None, facts.gpu_vendor(gpu)))
 
@@ -62,9 +62,9 @@ class Stack:
 
 @dataclass(frozen=True, kw_only=True)
 class Part:
-    """One component's share of an image."""
+    """Holds what one component contributes to an image."""
 
-    base: str | None = None  # when it cannot do with the default one
+    base: str | None = None  # set if the default base does not suit it
     system: tuple[Step, ...] = ()  # before all packages
     apt: tuple[str, ...] = ()
     optional_apt: tuple[str, ...] = ()  # left out on a base that has no apt
@@ -83,7 +83,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Implied:
-    """Versions and origins for other components. They count where the variant gives none."""
+    """Holds versions and origins for other components. They apply where the variant gives none."""
 
     versions: Mapping[str, str] = field(default_factory=dict)
     origins: Mapping[str, str] = field(default_factory=dict)

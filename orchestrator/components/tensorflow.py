@@ -1,4 +1,4 @@
-"""TensorFlow, from a published wheel. `tensorflow_source` compiles it instead."""
+"""Installs TensorFlow from a published wheel. `tensorflow_source` compiles it instead."""
 
 from __future__ import annotations
 
@@ -53,7 +53,10 @@ def _check(stack: Stack) -> Iterator[Finding]:
 
 
 def _runs(kernels: Sequence[str], gpu: str) -> bool:
-    """Machine code runs on later GPUs of its own generation, and PTX (`compute`) on all later ones."""
+    """Return whether any kernel runs on the GPU.
+
+    Machine code runs on later GPUs of its own generation, and PTX (`compute`) on all later ones.
+    """
     target = int(gpu.removeprefix("sm_"))
     return any(
         int(number) <= target and (kind == "compute" or int(number) // 10 == target // 10)

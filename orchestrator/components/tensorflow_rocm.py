@@ -81,7 +81,7 @@ def _is_in_amds_index(release: str) -> bool:
 
 
 def _wheel_version(version: str, release: str) -> str:
-    """In the package index, a fourth number names the ROCm release: 2.14.0.600 is for 6.0."""
+    """Return the wheel's version. In the default index, a fourth number names ROCm: 2.14.0.600 is for 6.0."""
     return version if _is_in_amds_index(release) else f"{version}.{cut(release, 2).replace('.', '')}0"
 
 

@@ -122,7 +122,7 @@ def _checkout(stack: Stack) -> Checkout:
 
 
 def _answers(stack: Stack) -> dict[str, str]:
-    """To every question that configure would ask, and to those that bazel would put to a GPU."""
+    """Return the answers to configure's questions, and the settings that bazel would read from a GPU."""
     branch = _branch(stack)
     clang = branch.flag("hermetic")
     answers = {
@@ -241,7 +241,7 @@ def _check_bazel(stack: Stack) -> Iterator[Finding]:
     bazel, release = _bazel(stack), stack.row("tensorflow")
     tested, possible = release.text("bazel"), release.span("bazel_works")
     if len(numbers(bazel)) != 3:
-        message, fatal = f"'{bazel}' is no release of bazel, whose versions have three numbers", True
+        message, fatal = f"'{bazel}' is not a release of bazel, whose versions have three numbers", True
     elif possible and bazel not in possible:
         message, fatal = f"{stack.title('tensorflow')} needs bazel {possible}, not {bazel}", release.listed
     elif compare(bazel, tested) and bazel != release.text(stack.key("tensorflow", "bazel")):

@@ -1,4 +1,4 @@
-"""Finds Apptainer, or installs a private one, and knows how it must be started on this host."""
+"""Finds Apptainer, or installs a private one, and chooses the flags that it needs on this host."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Apptainer:
 
     @classmethod
     def installed(cls, host: Host) -> Apptainer | None:
-        """The one that ORCH_APPTAINER names, or the host's own, or the private one."""
+        """Return the Apptainer that ORCH_APPTAINER names, or else the host's, or else the private one."""
         if named := host.environ.get("ORCH_APPTAINER"):
             return cls.at(Path(host.which(named) or named), host)
         if found := host.which("apptainer") or host.which("singularity"):
@@ -45,18 +45,18 @@ class Apptainer:
     def at(cls, program: Path, host: Host) -> Apptainer:
         program = program.absolute()
         host.temporary.mkdir(parents=True, exist_ok=True)
-        # Its helpers (mksquashfs, squashfuse) lie beside it, and must win over older ones of the host.
+        # Its helpers (mksquashfs, squashfuse) are beside it, and must come before the host's older ones.
         path = f"{program.parent}:{host.environ.get('PATH', os.defpath)}"
         env = {**host.environ, "PATH": path, "APPTAINER_TMPDIR": str(host.temporary)}
         answer = process.run([program, "--version"], env=env, timeout=60)
         version = re.search(r"version (\d+(?:\.\d+)+)", "\n".join(answer.output))
         if answer.status or not version:
-            fix = "mend that installation, or name another in ORCH_APPTAINER"
+            fix = "fix that installation, or name another in ORCH_APPTAINER"
             raise HostError(f"{program} does not run: {' '.join(answer.output[-2:])}", fix=fix)
         return cls(program=program, version=version[1], env=env, exec_flags=_exec_flags(program))
 
     def helper(self, name: str) -> Path:
-        """A program that comes with Apptainer, such as mksquashfs."""
+        """Return the path of a program that comes with Apptainer, such as mksquashfs."""
         bundled = self.program.resolve().parent.parent / "libexec/apptainer/bin" / name
         if found := (bundled if bundled.exists() else Host(self.env).which(name)):
             return Path(found)
@@ -65,7 +65,7 @@ class Apptainer:
 
 def _exec_flags(program: Path) -> tuple[str, ...]:
     if os.geteuid() == 0:
-        # Root's usual way asks for every capability, which root inside a container or a sandbox lacks.
+        # By default root asks for every capability, which root inside a container or a sandbox lacks.
         privileged = _has_all_capabilities()
         flags = () if privileged else ("--userns",)
     else:

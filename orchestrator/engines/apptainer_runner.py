@@ -17,8 +17,8 @@ from orchestrator.process import Completed, Log
 from orchestrator.recipe import ROCM_ROOT
 from orchestrator.task import Task
 
-# What would change the container in spite of --containall: any flag can be given as a variable, and proxies
-# are always passed in. Where Apptainer keeps its own files is left alone.
+# These variables would change the container despite --containall: any flag can be set as a variable, and
+# proxies are always passed in. The variables that locate Apptainer's own files are kept.
 _LEAKS = re.compile(r"(APPTAINER|SINGULARITY)(?!_(TMPDIR|CACHEDIR|CONFIGDIR|CONFIG_FILE)$).*|(?i:.*_proxy)")
 _OVERRIDE = re.compile("^(APPTAINER|SINGULARITY)ENV_")
 _NETWORK_NAMESPACES = Path("/proc/sys/user/max_net_namespaces")
@@ -34,13 +34,13 @@ class ApptainerRunner:
         env = {name: value for name, value in self.apptainer.env.items() if not _LEAKS.fullmatch(name)}
         with files.scratch(self.host.temporary) as scratch:
             # Without --workdir, /tmp and the home share 64 MB. An image that is unpacked to be run goes into
-            # the same scratch folder, so that a container which is killed leaves nothing behind.
+            # the same scratch directory, so that a killed container leaves nothing behind.
             flags = ["--containall", "--workdir", str(scratch), "--pwd", "/tmp"]
             if _NETWORK_NAMESPACES.exists() and _NETWORK_NAMESPACES.read_text().strip() == "0":
                 task.note("this host allows no network namespaces, so the container can reach the network")
             else:
                 flags += ["--net", "--network", "none", "--hostname", ISOLATED_HOSTNAME]
-            # Not --rocm: it also binds host libraries, before Apptainer 1.4 a whole ROCm, over the image's.
+            # --rocm would bind host libraries over the image's, and before Apptainer 1.4 a whole ROCm.
             for device in launch.gpus.devices if launch.gpus else ():
                 flags += _mount(Bind(device, str(device), writable=True))
             return process.run(
@@ -53,7 +53,7 @@ class ApptainerRunner:
             )
 
     def attach(self, launch: Launch) -> int:
-        """The host's /dev is there by default, so AMD's GPUs need no flag."""
+        """Run attached to the terminal. The host's /dev is mounted by default, so AMD GPUs need no flag."""
         env = self.apptainer.env
         if any(bind.destination == ROCM_ROOT for bind in launch.binds):
             env = {
@@ -80,7 +80,7 @@ class ApptainerRunner:
         )
 
     def _variables(self, launch: Launch) -> Mapping[str, str]:
-        """Not --env, which splits its value at commas."""
+        """Pass variables through the environment, because --env splits its value at commas."""
         return {self._own(f"ENV_{name}"): value for name, value in launch.variables.items()}
 
     def _own(self, suffix: str) -> str:
@@ -88,7 +88,7 @@ class ApptainerRunner:
 
 
 def _mount(bind: Bind) -> list[str]:
-    """A line of CSV. Unlike --bind, it can name a folder with a colon or a comma."""
+    """Return a --mount option, in CSV. Unlike --bind, it can name a path with a colon or a comma."""
     fields = ["type=bind", f"source={bind.source}", f"destination={bind.destination}"]
     quoted = ['"' + field.replace('"', '""') + '"' for field in fields]
     return ["--mount", ",".join(quoted if bind.writable else [*quoted, "ro"])]

@@ -1,6 +1,6 @@
 """Makes a Debian base from its packages, for hosts that reach a package mirror but no registry.
 
-The host's apt resolves and downloads, with folders of its own, so the archive's signature is checked against
+The host's apt resolves and downloads, with private directories, so the archive's signature is checked against
 the host's keys and nothing is installed on the host.
 """
 
@@ -33,7 +33,7 @@ rm -f /var/cache/debconf/*-old /var/lib/dpkg/*-old
 
 
 def bootstrap(release: str, host: Host, task: Task) -> Path:
-    """A tar of the root file system, made once and kept."""
+    """Return a tar file of the root file system, and create it on first use."""
     target = host.home / "bases" / f"debian-{release}.tar"
     with files.locked(target.with_suffix(".lock"), waiting=task.check_cancelled):
         if not _is_whole(target, host):
@@ -59,7 +59,7 @@ def _download(release: str, state: Path, host: Host, task: Task) -> Path:
     mirror = lending.debian_mirror(host)
     if not (mirror and host.which("apt-get") and host.which("dpkg-deb") and os.path.exists(_KEYRING)):
         raise HostError(
-            "the registry cannot be reached, and making the base from Debian's packages takes a host with "
+            "the registry cannot be reached, and making the base from Debian's packages needs a host with "
             "apt, debian-archive-keyring and a Debian mirror (its own, or ORCH_DEBIAN_MIRROR)",
             fix="set https_proxy, or fetch the base on another machine and name its file in 'base:'",
         )
@@ -83,7 +83,7 @@ def _download(release: str, state: Path, host: Host, task: Task) -> Path:
         "".join(f'{key} "{value}";\n' for key, value in settings.items()) + proxies.stdout
     )
     environment = lending.client_environment(host) | {"APT_CONFIG": str(state / "config"), "LC_ALL": "C"}
-    # Before Debian 13, a package must vouch that /usr is merged, or a converter and all of Perl come in.
+    # Before Debian 13, a package must declare that /usr is merged, or apt adds a converter and all of Perl.
     packages = ["?essential", "apt", "mawk", *(["usr-is-merged"] if release == "bookworm" else [])]
     task.run(["apt-get", "-q", "update"], env=environment).check("reading the Debian archive")
     argv = ["apt-get", "-q", "install", "--yes", "--download-only", "--no-install-recommends", *packages]
@@ -98,7 +98,7 @@ def _install(release: str, debs: Path, work: Path, host: Host, task: Task) -> No
     for name in ("bin", "sbin", "lib", "lib64"):
         (tree / name).symlink_to(f"usr/{name}")
     task.run(["sh", "-ec", _UNPACK, "sh", debs, tree]).check("unpacking Debian's packages")
-    # The mirror belongs to the host, so the base only says where a build will be told of it.
+    # The mirror belongs to the host, so the base names only the file in which a build will find it.
     sources = (
         f"Types: deb\nURIs: mirror+file:{WORKBENCH}/debian-mirror\nSuites: {release}\nComponents: main\n"
     )
@@ -106,7 +106,7 @@ def _install(release: str, debs: Path, work: Path, host: Host, task: Task) -> No
     for name, text, mode in (
         ("etc/apt/sources.list.d/debian.sources", f"{sources}Signed-By: {_KEYRING}\n", 0o644),
         ("etc/dpkg/dpkg.cfg.d/slim", "".join(slim) + "path-include /usr/share/doc/*/copyright\n", 0o644),
-        ("usr/sbin/policy-rc.d", "#!/bin/sh\nexit 101\n", 0o755),  # packages may start no service
+        ("usr/sbin/policy-rc.d", "#!/bin/sh\nexit 101\n", 0o755),  # Packages must not start services.
         ("var/lib/dpkg/status", "", 0o644),
     ):
         (tree / name).write_text(text)

@@ -1,6 +1,6 @@
-"""Inflates large conda packages of the old format on all cores. micromamba uses one: 85 s for cuDNN 8.1.
+"""Decompresses large .tar.bz2 conda packages on all cores. micromamba uses one: 85 s for cuDNN 8.1.
 
-The script `conda-install` takes the plain tar where it finds one. Otherwise it fetches the package itself.
+The script `conda-urls` uses the plain tar file if there is one. Otherwise micromamba downloads the package.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from orchestrator.task import Task
 
 
 def inflate(pin: str, host: Host, task: Task) -> None:
-    """Leaves `conda/plain/SHA256/pin` among the downloads, with the tar's own PLATFORM/FILE#SHA256 in it."""
+    """Write the tar file under `conda/plain/SHA256`, with its own PLATFORM/FILE#SHA256 in `pin`."""
     package, _, digest = pin.rpartition("#")
     folder = host.downloads / "conda/plain" / digest
     if not digest.isalnum():

@@ -1,4 +1,4 @@
-"""Layers for hosts with no overlays: a step runs in a full copy, and its changes are found by comparing."""
+"""Makes layers without overlays: a step runs in a full copy, which is compared before and after."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def snapshot(root: Path) -> Snapshot:
 
 
 def save_changes(root: Path, before: Snapshot, layer: Path) -> None:
-    """Writes the layer's `tree` and `deleted`."""
+    """Write the layer's `tree` and `deleted`."""
     after = _state(root)
     gone = {
         name
@@ -42,7 +42,7 @@ def save_changes(root: Path, before: Snapshot, layer: Path) -> None:
     topmost = sorted(name for name in gone if os.path.dirname(name) not in gone)
     (layer / "deleted").write_bytes(b"".join(os.fsencode(name) + b"\0" for name in topmost))
 
-    # Below a folder that was renamed into place, the files' own times say nothing of it, but their inodes do.
+    # Renaming a directory into place does not change its files' times, but their inodes show the change.
     wanted = {name for name, state in after.items() if before.get(name) != state}
     wanted |= {str(parent) for name in wanted for parent in Path(name).parents[:-1]}
     tree = layer / "tree"

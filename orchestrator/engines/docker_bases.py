@@ -23,7 +23,7 @@ from orchestrator.unpack import as_root
 
 
 def obtain_base(stage: Stage, order: Order, client: docker.APIClient) -> tuple[str, str]:
-    """The image's id, and what it really is in words."""
+    """Return the ID of the base image, and a description of the base that was really used."""
     wanted = bases.with_digest(stage.base, stage.digest)
     if bases.kind_of(wanted, order.root) != "docker":
         return _imported(wanted, order, client), wanted
@@ -70,7 +70,7 @@ def _import_tree(base: str, tag: str, order: Order, client: docker.APIClient) ->
         changes = [f"ENV {name}={quoted(value)}" for name, value in _variables(work / "tree").items()]
         labels = furnishing.base_labels(work / "tree").items()
         changes += [f"LABEL {quoted(name)}={quoted(value)}" for name, value in labels]
-        files.remove(work / "tree/.singularity.d")  # what it said now belongs to the Docker image
+        files.remove(work / "tree/.singularity.d")  # Its settings are now in the image's config.
         with tarfile.open(work / "base.tar", "w") as archive:
             archive.add(work / "tree", ".", filter=as_root)
         _import_tar(
@@ -79,7 +79,7 @@ def _import_tree(base: str, tag: str, order: Order, client: docker.APIClient) ->
 
 
 def _variables(root: Path) -> dict[str, str]:
-    """What the image's own scripts export, less what Apptainer adds for its own sake in those from 94 on."""
+    """Return what the image's scripts export. The scripts from 94 on are Apptainer's own, and are skipped."""
     from orchestrator.audit import opened, variables
 
     with opened(root) as tree:

@@ -1,4 +1,4 @@
-"""The connection to Docker or Podman, with every failure turned into one of orch's errors."""
+"""Connects to Docker or Podman, and turns every failure into one of orch's errors."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from orchestrator.task import Task
 CACHE_REPOSITORY = "orch-cache"  # its tags are the cached steps and the imported bases
 CACHE_VOLUME = "orch-downloads"
 
-# A socket time-out, not a deadline: committing a layer of several gigabytes is one silent call.
+# This is a socket timeout. Committing a layer of several gigabytes is one call with no output.
 _SILENCE_SECONDS = 3600
 _TRANSPORT = (requests.RequestException, urllib3.exceptions.HTTPError, docker.errors.StreamParseError)
 
@@ -38,7 +38,7 @@ def connected(host: Host) -> Iterator[docker.APIClient]:
     except docker.errors.APIError as error:
         raise CommandError("Docker refused a request", output=[str(error.explanation or error)]) from None
     except _TRANSPORT:
-        fix = "see in the daemon's log why it stopped, start it again and repeat the command"
+        fix = "check the daemon's log to see why it stopped, restart it, and repeat the command"
         raise HostError(f"lost the connection to the Docker daemon at {address}", fix=fix) from None
     except docker.errors.DockerException as error:
         raise CommandError("the Docker client failed", output=[str(error)]) from None
@@ -54,7 +54,7 @@ def image_id(client: docker.APIClient, name: str) -> str | None:
 
 
 def follow(events: Iterable[dict[str, Any]], task: Task) -> list[dict[str, Any]]:
-    """Reads a stream to its end, and returns all but its progress ticks. Failures arrive inside it."""
+    """Read a stream to its end, and return its events except progress. Raise on an error event."""
     seen = []
     for event in events:
         task.check_cancelled()

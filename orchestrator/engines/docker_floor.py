@@ -1,7 +1,7 @@
-"""One stage of a Docker build: each step runs in a container, which is committed.
+"""Builds one stage for the Docker engine. Each step runs in a container, which is then committed.
 
 The SDK's `build` reaches only the classic builder, which can mount nothing: a CA bundle or a password would
-have to enter a layer or the history, and no download would outlive its step. A container can be lent both.
+have to enter a layer or the history, and no download would outlive its step. A container allows both.
 """
 
 from __future__ import annotations
@@ -30,18 +30,18 @@ from orchestrator.process import Clock, Completed, Lines
 from orchestrator.recipe import WORKBENCH, Stage
 from orchestrator.unpack import as_root, unpack
 
-# What was lent goes before the container is committed. The cache is a volume, and no part of it.
+# The host's settings are removed before the commit. The cache is a volume, so it is not committed.
 _RUN_AND_TIDY = f"""{" ".join(workbench.ENTRY)} || exit
 for name in {WORKBENCH}/*; do [ "$name" = {workbench.CACHE} ] || rm -rf "$name"; done"""
 
 
 def _name_prefix() -> str:
-    """Tells this machine's containers from those of others that use the same daemon."""
+    """Return a prefix that distinguishes this machine's containers from others on the same daemon."""
     return f"orch-build-{fingerprint.of(socket.gethostname(), os.readlink('/proc/self/ns/pid'))[:8]}-"
 
 
 def remove_leftovers(client: docker.APIClient) -> None:
-    """The containers of builds that were killed."""
+    """Remove the containers of builds that were killed."""
     for found in client.containers(all=True, filters={"name": _name_prefix()}):
         if not Path("/proc", found["Names"][0].split("-")[-2]).exists():
             with contextlib.suppress(docker.errors.APIError):
@@ -96,11 +96,11 @@ class DockerFloor:
             (work / Path(workbench.OUT).name).rename(into)
 
     def finish(self, repository: str, tag: str, env: dict[str, str], labels: dict[str, str]) -> str:
-        """Removes the cache's mount point, and gives the image back the base's own way of starting."""
+        """Remove the cache's mount point, and restore the base's entry point and command."""
         client = self._client
         settings = self._settings(["/bin/sh", "-c", f"rm -rf {WORKBENCH}"], [])
         with container(client, self.image, **settings) as name:
-            self._wait(name).check("tidying the image")
+            self._wait(name).check("cleaning up the image")
             changes = [
                 f"{key.upper()} {json.dumps(self.config.get(key) or [])}" for key in ("Entrypoint", "Cmd")
             ]
@@ -127,7 +127,7 @@ class DockerFloor:
             yield name
 
     def _lend(self, name: str, job: Job) -> None:
-        """Through the API rather than by a bind, since the daemon may be on another machine."""
+        """Upload /.orch through the API. A bind mount would fail if the daemon is on another machine."""
         with files.scratch(self._order.host.temporary) as work, (work / "tar").open("w+b") as stream:
             work.chmod(0o700)
             large = workbench.prepare(work / "bench", job, self._order)

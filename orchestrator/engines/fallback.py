@@ -1,4 +1,4 @@
-"""What both engines do when the base's registry cannot be reached."""
+"""Substitutes a bootstrapped Debian base when the registry cannot be reached."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from orchestrator.errors import CommandError
 
 
 def substitute(base: str, failure: CommandError, order: Order) -> tuple[Path, str]:
-    """A root file system of the same Debian release, and the words for the record. Or raises `failure`."""
+    """Return a root file system of the same Debian release and its description, or raise `failure`."""
     release = bases.debian_release(base)
     if not (release and is_unreachable(failure.output)):
         raise failure

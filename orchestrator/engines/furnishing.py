@@ -1,4 +1,4 @@
-"""What Apptainer expects to find in an image, beside the image's own files."""
+"""Adds the mount points and metadata that Apptainer expects in an image."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _SCRIPTS = {
 
 
 def folder(path: Path, mode: int = 0o755) -> None:
-    """With exactly this mode, whatever the user's umask."""
+    """Create a directory with exactly this mode, regardless of the umask."""
     path.mkdir(exist_ok=True)
     path.chmod(mode)
 
@@ -37,14 +37,14 @@ def file(path: Path, text: str, mode: int = 0o644) -> None:
 
 
 def furnish(tree: Path) -> None:
-    """Adds to a base the mount points and scripts that it lacks."""
+    """Add the mount points and scripts that a base lacks."""
     tree.chmod(0o755)
     for name, mode in _FOLDERS.items():
         if not (path := inside(tree, name)).exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             folder(path, mode)
     for name in ("hosts", "resolv.conf"):
-        # Those that a base brings are its builder's. Every engine mounts the host's over them.
+        # A base's copies describe the machine that built it. Every engine mounts the host's over them.
         (inside(tree, "etc") / name).unlink(missing_ok=True)
         file(inside(tree, "etc") / name, "")
     for name, text in _SCRIPTS.items():
@@ -58,7 +58,7 @@ def inherited(base: Path, name: str) -> str:
 
 
 def base_labels(base: Path) -> dict[str, str]:
-    """Less those that tell how the base itself was built, which would be untrue of the image."""
+    """Return the base's labels, except those that describe how the base itself was built."""
     try:
         labels = json.loads(inherited(base, "labels.json") or "{}").items()
     except (ValueError, AttributeError):

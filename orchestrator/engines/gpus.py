@@ -1,4 +1,4 @@
-"""The host's GPUs and their driver."""
+"""Detects the host's GPUs and their driver."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from orchestrator.host import Host
 from orchestrator.model import Vendor
 
 VENDOR_NAMES: Mapping[Vendor, str] = {"amd": "AMD", "nvidia": "NVIDIA"}
-# A host's ROCm module sets these to folders that the image does not have.
+# A host's ROCm module sets these to directories that the image does not have.
 ROCM_VARIABLES = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH", "LLVM_PATH", "HIP_DEVICE_LIB_PATH")
 
 _SCHEDULER_VARIABLES = (
@@ -28,7 +28,7 @@ _SYSTEM = Path("/")
 
 @dataclass(frozen=True, kw_only=True)
 class Gpus:
-    """The GPUs of one vendor that this process may use."""
+    """Describes the GPUs of one vendor that this process may use."""
 
     vendor: Vendor
     name: str  # the first one's
@@ -39,7 +39,7 @@ class Gpus:
 
 
 def find(vendor: Vendor | None, host: Host, system: Path = _SYSTEM) -> Gpus | None:
-    """`system` is the folder that holds dev/ and sys/."""
+    """Return the vendor's GPUs, if any. `system` is the directory that holds dev/ and sys/."""
     visible = {name: host.environ[name] for name in _SCHEDULER_VARIABLES if name in host.environ}
     if vendor == "nvidia":
         return _nvidia(host, system, visible)

@@ -1,4 +1,4 @@
-"""Turns any kind of base into a plain folder."""
+"""Turns any kind of base into a plain directory."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from orchestrator.sif.reader_squashfs import Inode
 from orchestrator.unpack import unpack
 
 _CHUNK = 1 << 22
-_A_SLIM_BASE = 200_000_000  # how large a registry's image is shows only as it arrives
+_A_SLIM_BASE = 200_000_000  # The real size of a registry's image is known only after the download.
 
 
 def import_base(base: str, tree: Path, order: Order) -> None:
-    """`base` is a path, or a reference with its digest if it has one. `tree` must not exist."""
+    """Unpack a base into `tree`, which must not exist. `base` is a path or a registry reference."""
     kind, path = bases.kind_of(base, order.root), order.root / base
     if kind == "rootfs":
         with path.open("rb") as stream:
@@ -32,7 +32,7 @@ def import_base(base: str, tree: Path, order: Order) -> None:
     elif kind == "sif":
         with reader.sif(path) as image:
             if image.unread:
-                fix = "unpack it with 'apptainer build --sandbox', and name the folder"
+                fix = "unpack it with 'apptainer build --sandbox', and name the directory"
                 raise InputError(f"{base} has an {image.unread[0]} overlay, which orch cannot read", fix=fix)
             _extract(image.root, tree, order)
     else:
@@ -40,7 +40,7 @@ def import_base(base: str, tree: Path, order: Order) -> None:
 
 
 def _extract(entry: reader.Entry, target: Path, order: Order) -> None:
-    """Every name is new in a folder that has just been made, so no link can lead the writing elsewhere."""
+    """Extract an entry. Each name is new in a new directory, so no symlink can redirect a write."""
     order.task.check_cancelled()
     if stat.S_ISLNK(entry.mode):
         target.symlink_to(entry.target())
@@ -61,7 +61,7 @@ def _convert(base: str, kind: bases.Kind, tree: Path, order: Order) -> None:
     apptainer = Apptainer.find(order.host, order.task)
     with files.scratch(order.host.temporary) as temporary:
         require_space(temporary, 2 * (order.root / base).stat().st_size if is_local(base) else _A_SLIM_BASE)
-        # Apptainer's own cache has no locks, and the layer that this becomes is cache enough.
+        # Apptainer's own cache has no locks, and the result is cached as a layer anyway.
         options = ["--sandbox", "--fix-perms", "--disable-cache"]
         if is_local(base):
             (temporary / "base").symlink_to(
@@ -71,7 +71,7 @@ def _convert(base: str, kind: bases.Kind, tree: Path, order: Order) -> None:
         else:
             source = f"{kind}://{base.removeprefix('oras://')}"
             options += ["--no-https"] if bases.is_loopback(base) else []
-        # A site's modules set binds that no base has a place for.
+        # A site's modules set binds for which the base has no mount point.
         environment = {name: value for name, value in apptainer.env.items() if "_BIND" not in name}
         environment |= dict.fromkeys(("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR"), str(temporary))
         argv: list[str | Path] = [apptainer.program, "build", *options, tree, source]

@@ -1,7 +1,7 @@
-"""Runs one command as root in a folder or an overlay, in namespaces of its own: `python -IS jail.py SPEC`.
+"""Runs one command as root in a directory or an overlay, in new namespaces: `python -IS jail.py SPEC`.
 
-Namespaces can only be entered by a process with one thread, so this is a program apart from orch, and uses
-nothing but the standard library. Three processes take part: this one writes the id maps from outside, its
+Namespaces can only be entered by a process with one thread, so this is a separate program that uses
+only the standard library. Three processes take part: this one writes the id maps from outside, its
 child owns the user namespace, and the grandchild is process 1. Each dies with its parent, and with process 1
 the kernel ends everything that the command started and drops every mount.
 """
@@ -60,7 +60,7 @@ def _fork(work: Callable[[], int]) -> int:
 
 
 def _wait(child: int) -> int:
-    """Also reaps the orphans that process 1 inherits."""
+    """Return the child's exit status, and reap the orphans that process 1 inherits."""
     while (ended := os.wait())[0] != child:
         pass
     code = os.waitstatus_to_exitcode(ended[1])
@@ -107,7 +107,7 @@ def process_one(spec: dict[str, Any]) -> int:
     _call("mount", None, "/", None, _REC | _PRIVATE, None)
     root = spec["root"]
     if spec["overlay"]:
-        # The options name folders relative to here, since a colon or a comma in a path would split them.
+        # The options use relative paths, because a colon or a comma in a path would split them.
         os.chdir(spec["overlay"]["from"])
         _call("mount", "overlay", root, "overlay", 0, spec["overlay"]["options"])
     else:
@@ -166,7 +166,7 @@ def _mounted_below(folder: str) -> list[str]:
 
 def _execute(spec: dict[str, Any]) -> int:
     audit_number, pivot_root, id_calls = _SYSTEM_CALLS[os.uname().machine]
-    _call("unshare", _NEWNS)  # process 1 keeps its view of the host, to tidy up afterwards
+    _call("unshare", _NEWNS)  # process 1 keeps its view of the host, to clean up afterwards
     _call("syscall", pivot_root, ".", ".")
     _call("umount2", ".", _DETACH)
     os.chdir("/")
@@ -181,7 +181,7 @@ def _execute(spec: dict[str, Any]) -> int:
 
 
 def _pretend(audit_number: int, calls: tuple[int, ...]) -> None:
-    """With one id, chown and setuid can only fail, and many packages with them. They succeed, doing nothing.
+    """Make chown and setuid succeed and do nothing. With one ID they would fail, and break many packages.
 
     Nothing is lost: every file in a SIF belongs to root anyway.
     """
@@ -194,13 +194,13 @@ def _pretend(audit_number: int, calls: tuple[int, ...]) -> None:
 
 
 def _disown(folder: str) -> None:
-    """Gives all that the command made to root: the user outside, who must be able to read and remove it."""
+    """Give the command's files to root, so that the user outside can read and remove them."""
     for entry in list(os.scandir(folder)):
         status = entry.stat(follow_symlinks=False)
         needed = 0o500 if stat.S_ISDIR(status.st_mode) else 0o400 if stat.S_ISREG(status.st_mode) else 0
         foreign = status.st_uid or status.st_gid
         if foreign:
-            with contextlib.suppress(OSError):  # a group that is not mapped, inherited from the cache folder
+            with contextlib.suppress(OSError):  # An unmapped group can be inherited from the cache.
                 os.chown(entry.path, 0, 0, follow_symlinks=False)
         if needed and (foreign or status.st_mode & needed != needed):
             os.chmod(entry.path, stat.S_IMODE(status.st_mode) | needed)

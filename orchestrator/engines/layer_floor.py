@@ -1,4 +1,4 @@
-"""One stage of an Apptainer build: a stack of cached layers, on which the next step runs."""
+"""Builds one stage for the Apptainer engine, as a stack of cached layers on which the next step runs."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ class LayerFloor:
     def _run(self, job: Job, work: Path, out: Path | None = None) -> None:
         order, jail = self._order, self._jail()
         bench = work / "bench"
-        work.chmod(0o700)  # it holds what the host lends, secrets included
+        work.chmod(0o700)  # It holds the host's settings, including secrets.
         mounted = [(source, path, False) for path, source in workbench.prepare(bench, job, order).items()]
         mounted += [
             (order.host.downloads, workbench.CACHE, True),
@@ -125,7 +125,7 @@ class LayerFloor:
 
     @functools.cached_property
     def _scaffold(self) -> Path:
-        """A layer of mount points, which is no part of the image. It also hides any link of the same name."""
+        """Make a layer of mount points that is not in the image. It also hides symlinks at those paths."""
         layer = self._stack.enter_context(files.scratch(self._cache.folder))
         for name in ("", "proc", "sys", "dev", "etc", WORKBENCH[1:]):
             furnishing.folder(layer / "tree" / name)

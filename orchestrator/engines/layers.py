@@ -1,7 +1,7 @@
-"""The step cache of the Apptainer engine: what each step changed, kept as a layer under ORCH_HOME.
+"""Caches the steps of the Apptainer engine. Each step's changes are kept as a layer under ORCH_HOME.
 
-A layer's key is made of its step and of the id of the layer below. An id is drawn when the layer is made, so
-when a step has to run again, and perhaps fetches something newer, nothing that stood on the old one is used.
+A layer's key consists of its step and the ID of the layer below. A new layer gets a random ID. So when a step
+runs again, and perhaps downloads something newer, no layer that was built on the old result is reused.
 """
 
 from __future__ import annotations
@@ -44,13 +44,13 @@ def lock_file(layer: Path, purpose: str) -> Path:
 
 
 def discard(layer: Path) -> None:
-    """By way of a rename, so that a kill leaves no half of it under its key."""
+    """Remove a layer. It is renamed first, so that a killed process leaves no partial layer under its key."""
     with files.scratch(layer.parent) as folder, contextlib.suppress(FileNotFoundError):
         layer.rename(folder / "discarded")
 
 
 class LayerCache:
-    """One build's view of the cache. Until it closes, the layers that it has handed out cannot be pruned.
+    """Gives one build access to the cache. Its layers cannot be pruned until it closes.
 
     Each layer is compressed in the background while the next step runs.
     """
@@ -68,7 +68,7 @@ class LayerCache:
         stack.callback(self._packer.shutdown, cancel_futures=True)
 
     def obtain(self, below: str, key: str, title: str, make: Callable[[Path], None]) -> Layer:
-        """`make` fills `tree` in the folder it is given. Others who want the layer wait, and share it."""
+        """Return a layer. If it is not cached, `make` fills `tree` in a directory while other builds wait."""
         path = self.folder / fingerprint.of(FORMAT, below, key)[:KEY_LENGTH]
         waiting = self._task.check_cancelled
         self._stack.enter_context(files.locked(lock_file(path, "use"), shared=True, waiting=waiting))
@@ -84,7 +84,7 @@ class LayerCache:
             future.result()
 
     def _mark_used(self) -> None:
-        """The least recently used are pruned first. A layer needs those below it, so they last longer."""
+        """Record the use for pruning. Lower layers get later times, because the upper ones need them."""
         now = time.time_ns()
         for height, path in enumerate(self._used):
             with contextlib.suppress(OSError):
@@ -95,7 +95,7 @@ class LayerCache:
             return None
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             layer = Layer(path, json.loads((path / "layer.json").read_bytes())["id"])
-            # One that was never packed has nothing to be checked against, unless its maker is still at it.
+            # A layer that is not packed yet has no checksums to verify.
             if packing.intact(path) or (not (path / "packed").exists() and layer.tree.is_dir()):
                 return layer
         self._task.note(f"the cached step '{title}' is damaged, and is run again")

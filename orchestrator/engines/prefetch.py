@@ -1,4 +1,4 @@
-"""Gets a stage's packages ready on the host: its wheels while the earlier steps are still running."""
+"""Prepares a stage's packages on the host. Wheels are downloaded while earlier steps are running."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from orchestrator.wheels import Uv, discard_damaged
 
 
 class Prefetch:
-    """A failure here counts for nothing: the step itself then downloads what is missing, and says why not."""
+    """Ignores failures, because the step then downloads what is missing and reports any error itself."""
 
     def __init__(self, stage: Stage, order: Order, pool: ThreadPoolExecutor, stop: threading.Event) -> None:
         self._stage = stage
@@ -39,7 +39,7 @@ class Prefetch:
             self._order.task.sleep(0.01)
 
     def inflate(self) -> None:
-        """The conda packages that micromamba would be slow over."""
+        """Decompress the conda packages that micromamba would be slow to unpack."""
         for step in self._stage.steps:
             for pin in step.slow if isinstance(step, Conda) else ():
                 bzip2.inflate(pin, self._order.host, self._order.task)

@@ -37,9 +37,9 @@ class Rootless:
         argv: Sequence[str] = (),
         binds: Sequence[tuple[Path, str, bool]] = (),
     ) -> Completed:
-        """Runs `argv` as root. What it writes lands in `work/tree`.
+        """Run `argv` as root. What it writes goes to `work/tree`.
 
-        That is the upper folder of an overlay on `lowers` (topmost first), or with None the whole root.
+        That is the upper directory of an overlay on `lowers` (topmost first) or, with None, the whole root.
         """
         tree = work / "tree"
         tree.mkdir(exist_ok=True)
@@ -65,7 +65,7 @@ class Rootless:
 
 
 def detect(host: Host) -> Rootless:
-    """The best mode that really works, found by trying. ORCH_OVERLAY=0 rules overlays out."""
+    """Try each mode, and return the best one that works. ORCH_OVERLAY=0 disables overlays."""
     folder = host.home / "layers"
     failure = Completed(1)
     for rootless in _candidates(host, is_networked(file_system(folder))):
@@ -86,7 +86,7 @@ def detect(host: Host) -> Rootless:
 
 
 def _keeps_attributes(folder: Path) -> bool:
-    """An overlay mounts without them, and then forgets that a folder was replaced."""
+    """Return whether extended attributes work. Without them, an overlay forgets replaced directories."""
     try:
         os.setxattr(folder, "user.orch", b"y")
     except OSError:
@@ -95,7 +95,7 @@ def _keeps_attributes(folder: Path) -> bool:
 
 
 def _candidates(host: Host, networked: bool) -> Iterator[Rootless]:
-    """A file server knows nothing of the extra ids, so with the cache on one there is only the single id."""
+    """Yield the modes to try. A file server does not know subordinate IDs, so it allows only one ID."""
     own = {"uid": f"0 {os.geteuid()} 1", "gid": f"0 {os.getegid()} 1"}
     if not networked and os.geteuid() == 0:
         yield Rootless(mode="root", maps=dict.fromkeys(own, f"0 0 {_IDS}"))

@@ -1,4 +1,4 @@
-"""Takes a Recipe through its stages and steps, on either engine."""
+"""Runs a Recipe's stages and steps, on either engine."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ from orchestrator.render import commands
 
 
 class Floor(Protocol):
-    """One stage under construction. It starts as the base."""
+    """Builds one stage, starting from its base."""
 
-    base: str  # what that really is, in words
+    base: str  # a description of the base that was really used
 
     def apply(self, job: Job, upcoming: Sequence[Job]) -> bool:
-        """Adds the job's changes, running it unless they are cached. Returns whether it ran."""
+        """Add the step's changes, and run it unless they are cached. Return whether it ran."""
 
     def collect(self, job: Job, into: Path) -> None:
-        """Runs a job for what it writes to OUT, and keeps none of its other changes."""
+        """Run a step, save what it writes to OUT, and discard its other changes."""
 
 
 Ground = TypeVar("Ground", bound=Floor)
@@ -41,8 +41,8 @@ def _key(job: Job, order: Order) -> str:
 
 
 def check(done: Completed, job: Job, order: Order) -> None:
-    """Raises unless what the job did may be cached."""
-    fix = "see in the log where it hung; 'timeout' in the matrix, or --timeout, allows more time"
+    """Raise unless the step's result may be cached."""
+    fix = "check the log to see where it hung; 'timeout' in the matrix, or --timeout, allows more time"
     done.check(f"step '{job.title}'", fix=fix if done.timed_out else "")
     if job.source and job.key != _key(job, order):
         raise OrchError(f"{job.source} changed while it was being copied", fix="build again")
@@ -56,7 +56,7 @@ class Assembly(Generic[Ground]):
         self._floors: dict[str, Ground] = {}
 
     def run(self) -> Ground:
-        """Returns the last stage, finished."""
+        """Build every stage, and return the last one."""
         order = self._order
         for stage in order.recipe.stages:
             start = time.monotonic()

@@ -1,4 +1,4 @@
-"""Private copies of programs, from conda-forge, under ORCH_HOME."""
+"""Installs private copies of programs from conda-forge, under ORCH_HOME."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def installed_tool(host: Host, spec: str) -> Path | None:
 
 
 def conda_tool(host: Host, task: Task, spec: str, *, announce: str = "") -> Path:
-    """The prefix that holds `spec`. A prefix cannot be renamed, so a marker says that it is whole."""
+    """Install `spec` once, and return its prefix. That cannot be renamed, so a file marks it complete."""
     if found := installed_tool(host, spec):
         return found
     prefix = _prefix(host, spec)

@@ -1,4 +1,4 @@
-"""Fills the folder that a step sees as /.orch: the scripts, the installers, and what the host lends."""
+"""Fills the directory that a step sees as /.orch with the scripts, installers and host settings."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ if command -v flock >/dev/null; then exec 9>{CACHE}/conda/lock; flock 9; fi"""
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """One step, ready for either engine."""
+    """Describes one step in a form that either engine can run."""
 
     title: str
     script: str
@@ -40,7 +40,7 @@ class Job:
 
 
 def prepare(folder: Path, job: Job, order: Order) -> dict[str, Path]:
-    """Writes the small files. Returns the large ones that belong there too, by their path in the build."""
+    """Write the small files. Return the large ones to mount or upload, by their path in the build."""
     folder.mkdir(mode=0o755)
     lent = lending.variables(order.host) | {
         "ORCH_CACHE": CACHE,

@@ -1,1 +1,1 @@
-"""Turns Recipes into Dockerfiles and defs, and jobs and deployments into their scripts. Nothing here runs."""
+"""Turns Recipes into Dockerfiles and defs, and jobs and deployments into their scripts. It runs nothing."""

@@ -42,6 +42,7 @@ RUN = [
     "echo ends in a backslash > /opt/out/backslash \\\\",
     "# only a comment",
     "exit 0",
+    ". /.orch/build-env",  # The files that it may read are optional, and absent here.
     "rm -r /usr/share/doc /etc/issue && mkdir /usr/share/doc && echo new > /usr/share/doc/new",
 ]
 
