@@ -1,4 +1,4 @@
-"""Work on a cluster's compute nodes: submitting a script, and spreading orch's own commands over an array."""
+"""Submits scripts to Slurm, and runs orch's own commands on compute nodes as a job array."""
 
 from orchestrator.batch.array import spread
 

@@ -1,4 +1,4 @@
-"""Runs one of orch's commands for each variant in a job array, and brings back what each printed."""
+"""Runs one of orch's commands for each variant in a job array, and collects the results."""
 
 from __future__ import annotations
 
@@ -26,20 +26,20 @@ _SILENCE_SECONDS = 1800  # a controller may be restarted under running jobs
 _FILE_DELAY_SECONDS = 60  # NFS may hide a new file for this long
 
 _ENDINGS = {
-    "COMPLETED": ("ended with no result", "the log says why"),
+    "COMPLETED": ("ended with no result", "see the log for the reason"),
     "FAILED": (
         "failed before orch could run",
         "check that the compute nodes see the project and orch itself",
     ),
     "CANCELLED": ("was cancelled", "submit it again"),
-    "TIMEOUT": ("timed out", "ask for more with --time"),
-    "DEADLINE": ("timed out", "ask for more with --time"),
+    "TIMEOUT": ("timed out", "ask for more time with --time"),
+    "DEADLINE": ("timed out", "ask for more time with --time"),
     "OUT_OF_MEMORY": ("ran out of memory", "add --mem to the site's 'directives'"),
     "PREEMPTED": ("was preempted", "submit it again"),
     "NODE_FAIL": ("was lost with its node", "submit it again"),
     "BOOT_FAIL": ("was lost with its node", "submit it again"),
     slurm.LOST: (
-        "was lost: Slurm no longer tells of it, and it left no result",
+        "was lost: it is no longer in squeue, and it left no result",
         "see sacct, and submit it again",
     ),
 }
@@ -59,9 +59,9 @@ def spread(
     host: Host,
     task: Task,
 ) -> list[Result]:
-    """Each variant's JSON result, in order. One that has none is "failed", with an `error` and a `fix`.
+    """Return each variant's JSON result, in order. A missing one is "failed", with an `error` and a `fix`.
 
-    `command` is orch's arguments, less the selection. The nodes must see the project, ORCH_HOME and orch.
+    `command` is orch's arguments without the selection. The nodes must see the project, ORCH_HOME and orch.
     """
     if not variants:
         return []
@@ -93,19 +93,19 @@ def spread(
             task.note(f"submitted as Slurm job {job}; Ctrl-C cancels it")
             results = _watch(job, shares, host, task)
         finally:
-            # Also after a job was given up as lost, which might otherwise still start.
+            # This also cancels a job that was reported as lost, which might otherwise still start.
             slurm.cancel(name, host)
     return [results[variant.id] for variant in variants]
 
 
 def _room(queue: Queue, host: Host, task: Task) -> int:
-    """How many jobs the queue will take now. Each element of an array counts as one."""
+    """Wait until the queue accepts jobs, and return how many. Each element of an array counts as one."""
     if not queue.max_jobs:
         return _LARGEST_ARRAY
     pause = _FIRST_PAUSE
     while (room := queue.max_jobs - slurm.jobs_in(queue, host)) < 1:
         if pause == _FIRST_PAUSE:
-            task.note(f"waiting for one of your jobs to end: this queue takes {queue.max_jobs} at a time")
+            task.note(f"waiting for one of your jobs to end: this queue allows {queue.max_jobs} at a time")
         task.sleep(pause := min(pause * 1.2, _LONGEST_PAUSE))
     return room
 
@@ -164,11 +164,11 @@ def _result(errand: Errand, job: str, state: str, task: Task) -> Result:
         pass
     what, fix = _ENDINGS[state]
     error = f"Slurm job {job} {what}"
-    said = errand.log.read_text(errors="replace").splitlines() if errand.log.exists() else None
-    if said and state == "COMPLETED":
-        error += "".join(f"\n{task.redact(line)}" for line in said[-4:])
+    lines = errand.log.read_text(errors="replace").splitlines() if errand.log.exists() else None
+    if lines and state == "COMPLETED":
+        error += "".join(f"\n{task.redact(line)}" for line in lines[-4:])
     variant = errand.variant
     identity = {"id": variant.id, "image": variant.image, "axes": dict(variant.axes)}
-    log = None if said is None else str(errand.log)
+    log = None if lines is None else str(errand.log)
     unknown = {"attempts": 0, "artifact": None, "digest": None}
     return {**identity, "status": "failed", **unknown, "error": error, "fix": fix, "log": log}

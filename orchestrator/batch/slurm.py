@@ -1,4 +1,4 @@
-"""Slurm's own commands."""
+"""Runs sbatch, squeue and scancel."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from orchestrator.errors import HostError, OrchError
 from orchestrator.host import Host
 from orchestrator.sites import Queue, Site
 
-LOST = "LOST"  # beside the states that Slurm has
+LOST = "LOST"  # orch's own addition to Slurm's job states
 
 _PATIENCE_SECONDS = 120
 
@@ -27,21 +27,21 @@ def require_submitter(site: Site, host: Host) -> str:
 
 
 def submit(script: str, site: Site, host: Host) -> str:
-    """Returns the job's id."""
+    """Submit a script, and return the job's id."""
     program = require_submitter(site, host)
     with files.scratch(host.home / "tmp") as folder:
         (folder / "job.sbatch").write_text(script)
         done = _run([program, "--parsable", str(folder / "job.sbatch")], host)
     found = re.search(r"^(?:Submitted batch job )?(\d+)(?:;\S+)?$", done.stdout, re.M)
     if done.status or not found:
-        said = "\n".join(line.removeprefix("sbatch: ").removeprefix("error: ") for line in done.output)
+        reason = "\n".join(line.removeprefix("sbatch: ").removeprefix("error: ") for line in done.output)
         fix = f"see where the site's profile differs from this machine: orch doctor --site {site.name}"
-        raise OrchError(f"Slurm did not take the job: {said or 'it gave no answer'}", fix=fix)
+        raise OrchError(f"Slurm rejected the job: {reason or 'it gave no answer'}", fix=fix)
     return found[1]
 
 
 def states(job: str, size: int, host: Host) -> list[str] | None:
-    """The state of each element of a job array; None when Slurm does not answer."""
+    """Return the state of each element of a job array, or None if Slurm does not answer."""
     done = _run(["squeue", "--noheader", "--array", "--states=all", f"--jobs={job}", "--format=%K %T"], host)
     if done.status:
         return [LOST] * size if "Invalid job id" in " ".join(done.output) else None
@@ -51,7 +51,7 @@ def states(job: str, size: int, host: Host) -> list[str] | None:
 
 
 def jobs_in(queue: Queue, host: Host) -> int:
-    """How many jobs the user has in a queue, waiting or running."""
+    """Return how many pending and running jobs the user has in a queue."""
     among = [f"--qos={queue.qos}" if queue.qos else f"--partition={queue.partition}"]
     done = _run(
         ["squeue", "--noheader", "--array", f"--user={getpass.getuser()}", *among, "--format=%i"], host
@@ -60,7 +60,7 @@ def jobs_in(queue: Queue, host: Host) -> int:
 
 
 def cancel(name: str, host: Host) -> None:
-    """By name, since an interrupt may come before sbatch has told the id."""
+    """Cancel a job by name, because an interrupt may arrive before sbatch has printed the id."""
     _run(["scancel", f"--user={getpass.getuser()}", f"--name={name}"], host)
 
 

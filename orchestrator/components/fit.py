@@ -44,7 +44,7 @@ def _check_gpus(stack: Stack) -> Iterator[Finding]:
             yield Finding(
                 level="error",
                 message=f"{facts.axes()[own].title} cannot run on the {facts.gpu_title(gpu)}",
-                fix=f"use {other} in place of {own}, or other 'gpus' and 'sites'",
+                fix=f"use {other} instead of {own}, or other 'gpus' and 'sites'",
                 source="ROCm is for AMD's GPUs, and CUDA for NVIDIA's",
             )
         elif gpu not in table("gpus")["gpu"]:

@@ -1,1 +1,1 @@
-"""Takes a built image to where it runs: to a registry and back, or to a folder on a cluster."""
+"""Delivers built images: pushes and pulls them, and deploys them to a directory on a cluster."""

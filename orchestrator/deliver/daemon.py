@@ -1,4 +1,4 @@
-"""Has the Docker daemon move an image to or from a registry."""
+"""Pushes and pulls images through the Docker daemon."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from orchestrator.task import Task
 
 
 def push(artifact: Artifact, repository: Repository, host: Host, task: Task) -> str:
-    """Returns the digest of the manifest that the daemon says it has sent."""
+    """Push the image, and return the manifest digest that the daemon reports."""
     reference = repository.reference
     with connected(host) as client:
         try:
-            # By its id: the tag may have moved to an image other than the one that was tested.
+            # Use the id, because the tag may have moved to an image that was not tested.
             client.tag(artifact.digest, reference.name, reference.tag)
         except docker.errors.NotFound:
             fix = f"orch build --engine docker {artifact.id}"
@@ -31,14 +31,14 @@ def push(artifact: Artifact, repository: Repository, host: Host, task: Task) -> 
         )
         with contextlib.closing(events):
             seen = follow(events, task)
-    said = [re.search(rf"digest: ({DIGEST})", str(event.get("status"))) for event in seen]
-    if not any(said):
-        raise OrchError("Docker ended the push without naming a digest", fix="see the daemon's log")
-    return [found[1] for found in said if found][-1]
+    matches = [re.search(rf"digest: ({DIGEST})", str(event.get("status"))) for event in seen]
+    if not any(matches):
+        raise OrchError("Docker finished the push without reporting a digest", fix="see the daemon's log")
+    return [found[1] for found in matches if found][-1]
 
 
 def pull(digest: str, repository: Repository, host: Host, task: Task) -> str:
-    """Pulls by digest, which the daemon checks, and returns the image's name there."""
+    """Pull by digest, which the daemon verifies, and return the image's name in Docker."""
     reference = repository.reference
     pinned = f"{reference.name}@{digest}"
     with connected(host) as client:

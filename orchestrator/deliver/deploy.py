@@ -1,4 +1,4 @@
-"""Deploys a release: all of it is sent and verified, and then one rename makes it current."""
+"""Deploys a release: sends and verifies all its files, and then makes it current with one rename."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from orchestrator.task import Task
 
 @dataclass(frozen=True, kw_only=True)
 class Deployed:
-    """Paths are those of the far end."""
+    """The result of a deployment. Its paths are on the target machine."""
 
     module: str
     modulefiles: str  # for `module use`
@@ -24,7 +24,7 @@ class Deployed:
 
 def deploy(remote: Remote, release: Release, task: Task, *, tcl: bool, keep: int | None) -> Deployed:
     home = f"{remote.folder.rstrip('/')}/images/{release.id}"
-    # A release is named after what it holds, so deploying the same again changes nothing.
+    # A release is named after its contents, so deploying the same files again changes nothing.
     fingerprint = hashlib.sha256()
     for path, content in _encoded(release, home).items():
         fingerprint.update(repr((path, content.digest if isinstance(content, Large) else content)).encode())

@@ -1,4 +1,4 @@
-"""How a SIF, its record and its SBOM lie in a registry.
+"""Stores a SIF, its record and its SBOM in a registry.
 
 Apptainer pulls only a manifest whose one layer is the SIF. So the record and the SBOM have a manifest of
 their own, tagged after the image's digest. Unlike the referrers API, that works on every registry.
@@ -13,7 +13,7 @@ from pathlib import Path
 from orchestrator.registry.repository import MANIFEST, Blob, Repository, digest_of
 
 SIF = "application/vnd.sylabs.sif.layer.v1.sif"
-SIF_TYPES = (SIF, "appliciation/vnd.sylabs.sif.layer.tar")  # Singularity 3.3 wrote the second, so spelled
+SIF_TYPES = (SIF, "appliciation/vnd.sylabs.sif.layer.tar")  # Singularity 3.3 wrote the second, typo included
 RECORD = "application/vnd.orch.record.v1+json"
 SBOM = "application/vnd.cyclonedx+json"
 
@@ -24,14 +24,14 @@ _LARGEST_PAPER = 64 << 20
 
 
 def put_sif(repository: Repository, path: Path, digest: str, title: str) -> bytes:
-    """Uploads the SIF, and returns the manifest that will name it."""
+    """Upload the SIF, and return its manifest, which is not uploaded yet."""
     blob = Blob(SIF, digest, path.stat().st_size)
     repository.upload(blob, path)
     return _manifest(repository, _SIF_CONFIG, {title: blob})
 
 
 def put_papers(repository: Repository, image_digest: str, papers: Mapping[str, bytes]) -> None:
-    """`papers` holds the record and the SBOM, by media type."""
+    """Upload the record and the SBOM, which `papers` holds by media type."""
     layers = {_TITLES[kind]: _put(repository, kind, content) for kind, content in papers.items()}
     repository.put_manifest(_papers_tag(image_digest), _manifest(repository, _PAPERS_CONFIG, layers))
 

@@ -1,4 +1,4 @@
-"""Pulls an image. The file gets its name only when it is whole and verified."""
+"""Pulls an image. The file gets its final name only when it is complete and verified."""
 
 from __future__ import annotations
 
@@ -41,13 +41,13 @@ def pull_to_docker(repository: Repository, *, retries: int, host: Host, task: Ta
 def pull(
     repository: Repository, output: Path, *, key: Path | None, retries: int, host: Host, task: Task
 ) -> Pulled:
-    """A Docker image is converted to a SIF."""
+    """Pull an image to the SIF `output`. A Docker image is converted."""
     _check_output(output)
     manifest = _manifest(repository, retries, task)
     papers = retrying(lambda: oras.get_papers(repository, manifest.digest), task, retries)
     blob = _sif_in(manifest)
     if not blob and (key or repository.reference.scheme == "oras"):
-        fix = "pull it as docker://" + (", without --verify: only a SIF holds a signature" if key else "")
+        fix = "pull it as docker://" + (", without --verify: only a SIF can be signed" if key else "")
         raise InputError(f"{repository.reference} is not a SIF", fix=fix)
     output.parent.mkdir(parents=True, exist_ok=True)
     lock = host.home / "locks" / f"pull-{hashlib.sha256(bytes(output)).hexdigest()[:16]}"
@@ -67,7 +67,7 @@ def _check_output(output: Path) -> None:
             container.read(output)
         except InputError as error:
             if output.suffix != ".sif" or not output.is_file():
-                message = f"{output} exists, and is not a SIF to replace"
+                message = f"{output} exists and is not a SIF, so it was not replaced"
                 raise InputError(message, fix="name another file with --output") from error
 
 
@@ -100,9 +100,9 @@ def _download(
     have = partial.stat().st_size if partial.exists() else 0
     if (free := free_bytes(output.parent)) < blob.size - have:
         message = (
-            f"{output.parent} has {format_size(free)} free, and the image takes {format_size(blob.size)}"
+            f"{output.parent} has {format_size(free)} free, and the image needs {format_size(blob.size)}"
         )
-        raise HostError(message, fix="free some space, or choose another place with --output")
+        raise HostError(message, fix="free some space, or choose another location with --output")
     task.step(f"{f'resuming at {format_size(have)} of' if have else 'receiving'} {format_size(blob.size)}")
     retrying(lambda: repository.download(blob, partial), task, retries)
     if key:
@@ -115,7 +115,7 @@ def _download(
 
 
 def _convert(repository: Repository, manifest: Manifest, output: Path, host: Host, task: Task) -> None:
-    """By digest, so that the image is the one whose record was fetched, and Apptainer checks every layer."""
+    """Pull a Docker image by digest, so that it matches its record and Apptainer verifies every layer."""
     apptainer = Apptainer.find(host, task)
     task.step("converting it to a SIF")
     pinned = replace(repository.reference, scheme="docker", digest=manifest.digest)
@@ -135,20 +135,20 @@ def _convert(repository: Repository, manifest: Manifest, output: Path, host: Hos
 def _keep_papers(
     papers: dict[str, bytes], output: Path, digest: str, *, converted: bool, task: Task
 ) -> Artifact | None:
-    """Saves the record and the SBOM beside the SIF, under the names that they have in `images/`."""
+    """Save the record and the SBOM next to the SIF, under the names that they have in `images/`."""
     path = output.with_suffix(".json")
     if oras.RECORD not in papers:
         return None
     if path.exists() and not records.read(path):
-        task.note(f"the image's record was not saved, because {path} is some other file")
+        task.note(f"the image's record was not saved, because {path} exists and is not a record")
         return None
     with files.scratch(output.parent) as folder:
         (folder / "record").write_bytes(papers[oras.RECORD])
         record = records.read(folder / "record")
     if record is None or not (converted or record.digest == digest):
-        task.note("the record in the registry is not this image's, and was left out")
+        task.note("the record in the registry belongs to another image, so it was not saved")
         return None
-    # The tests of a Docker image say nothing certain of a SIF made from it: their digest no longer fits.
+    # A Docker image's test results do not apply to a SIF converted from it: their digest no longer matches.
     record = replace(record, engine="apptainer", location=str(output), digest=digest)
     record = replace(record, size=output.stat().st_size, stamp=files.stamp(output))
     files.write(path, records.to_json(record))

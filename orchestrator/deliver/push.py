@@ -21,7 +21,7 @@ from orchestrator.task import Task
 class Pushed:
     reference: Reference
     digest: str  # of the SIF as it was sent, or of the Docker image's manifest
-    manifest: str  # what pins it in a reference
+    manifest: str  # the digest that pins it in a reference
 
 
 def push(
@@ -36,7 +36,7 @@ def push(
     task: Task,
 ) -> Pushed:
     repository = Repository(reference, host, task, https=https)
-    # A wrong address, scheme or login shows here, before any slow work.
+    # A wrong address, scheme or login fails here, before any slow work.
     retrying(lambda: repository.manifest(reference.tag), task, retries)
     sbom = records.sbom_path(root, artifact.id, artifact.engine)
     papers = {oras.SBOM: sbom.read_bytes()} if sbom.exists() else {}
@@ -80,6 +80,6 @@ def _push_docker(
     stored = repository.manifest(reference.tag)
     if not stored or stored.digest != digest:
         message = f"{reference} failed verification: it is not the image that Docker sent"
-        raise OrchError(message, fix="see whether someone else pushes to this tag, and push again")
+        raise OrchError(message, fix="check whether someone else pushes to this tag, and push again")
     oras.put_papers(repository, digest, papers)
     return Pushed(reference, digest, digest)

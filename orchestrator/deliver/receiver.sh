@@ -1,13 +1,13 @@
 # shellcheck shell=sh
-# The far end of a deployment. It needs a POSIX shell and coreutils, and nothing is installed to run it.
+# Receives a deployment on the target machine. It needs a POSIX shell and coreutils, and installs nothing.
 #
-# It reads one request a line, and answers each with a line that starts with "orch-done". A line that was cut
+# It reads one request per line, and answers each with a line that starts with "orch-done". A line that was cut
 # short is never acted on. Nothing that a job can see changes until `switch`, and then through one rename.
 #
 #   images/ID/store/HASH.sif   large files, by content
 #   images/ID/RELEASE/         small files, and links into the store
 #   images/ID/current          a link to one release
-#   images/ID/.incoming/       what is still on its way
+#   images/ID/.incoming/       files that are still being received
 
 fail() {
     printf '%s\n' "$1" >&2
@@ -19,7 +19,7 @@ answer() { printf '\norch-done %s\n' "$*"; }
 
 hash_of() { sha256sum <"$1" | cut -c1-64; }
 
-# Writing at a given place, and not at the end, keeps two senders of one file from harming each other.
+# Writing at an offset, instead of appending, lets two senders of one file run without corrupting it.
 receive() {
     dd of="$1" seek="$2" count="$3" bs=1M iflag=count_bytes,fullblock oflag=seek_bytes conv=notrunc,fsync status=none
 }
@@ -29,7 +29,7 @@ point() {
     mv -fT "$incoming/link.$$" "$2"
 }
 
-# Not every cluster has flock, nor every file system locks. Without them one of two deployments may fail.
+# Not every cluster has flock, and not every file system has locks. Without them, concurrent deployments may fail.
 take_turn() {
     { command -v flock && true >>.lock; } >/dev/null 2>&1 || return 0
     exec 9>>.lock
@@ -40,7 +40,7 @@ take_turn() {
     done
 }
 
-# begin ID RELEASE [NAME...]: of what an earlier attempt left, only the named large files are kept.
+# begin ID RELEASE [NAME...]: removes what an earlier attempt left, except the named large files.
 on_begin() {
     take_turn
     home=images/$1 release=$2
@@ -89,14 +89,14 @@ on_link() {
 # put PATH HASH COUNT KIND, followed by the bytes
 on_put() {
     receive "$incoming/file.$$" 0 "$3"
-    [ "$(hash_of "$incoming/file.$$")" = "$2" ] || fail "$1 was damaged on its way"
+    [ "$(hash_of "$incoming/file.$$")" = "$2" ] || fail "$1 was damaged in transit"
     [ "$4" != program ] || chmod +x "$incoming/file.$$"
     mkdir -p "$(dirname "$folder/$1")"
     mv -fT "$incoming/file.$$" "$folder/$1"
     answer
 }
 
-# switch IMAGE MODULEFILE FILE: the modulefile leads through `current`, so it changes with the same rename.
+# switch IMAGE MODULEFILE FILE: the modulefile is a link through `current`, so it changes with the same rename.
 on_switch() {
     mkdir -p "modulefiles/$1"
     [ "$folder" = "$home/$release" ] || mv -T "$folder" "$home/$release"

@@ -1,4 +1,4 @@
-"""One conversation with `receiver.sh`, on this machine or through one SSH connection."""
+"""Runs `receiver.sh` and sends it requests, on this machine or through one SSH connection."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ from orchestrator.task import Task
 WORD = r"\w[\w.+@=/!-]*"
 
 _DONE = b"orch-done "
-# Without these, a connection that has died would be waited on for hours.
+# Without these, ssh would wait for hours on a dead connection.
 _SSH_OPTIONS = ("-T", "-o", "ServerAliveInterval=15", "-o", "ServerAliveCountMax=8")
 
 
 @dataclass(frozen=True)
 class Target:
-    machine: str  # as ssh takes it; "" is this one
+    machine: str  # in ssh's syntax; "" is this machine
     folder: str
 
     def __str__(self) -> str:
@@ -33,29 +33,29 @@ class Target:
 
 
 def parse_target(text: str) -> Target:
-    """DIR or [USER@]HOST:DIR, told apart as scp does."""
+    """Parse DIR or [USER@]HOST:DIR, by the same rules as scp."""
     if "://" in text:
         raise InputError("--to takes DIR or HOST:DIR, not a URL", fix="for a registry, use 'orch push'")
     found = re.fullmatch(r"((?:[^/:@]+@)?(?:\[[^/]*\]|[^/:]*)):(.*)", text, re.DOTALL)
     machine, folder = (re.sub(r"[\[\]]", "", found[1]), found[2]) if found else ("", text)
     if found and not re.fullmatch(r"\w[\w.@:%+-]*", machine):
-        raise InputError(f"{machine!r} is not a host's name", fix="write it as HOST:DIR or USER@HOST:DIR")
+        raise InputError(f"{machine!r} is not a host name", fix="write it as HOST:DIR or USER@HOST:DIR")
     if not folder or folder.startswith("$"):
-        raise InputError(f"'{text}' names no folder", fix="spell the folder out, as in HOST:/lustre/images")
+        raise InputError(f"'{text}' names no directory", fix="write the full path, as in HOST:/lustre/images")
     _check_folder(folder)
     if machine:
-        return Target(machine, re.sub(r"^~(/+|$)", "./", folder))  # ssh starts in the home folder
+        return Target(machine, re.sub(r"^~(/+|$)", "./", folder))  # ssh starts in the home directory
     return Target("", str(Path(folder).expanduser().resolve()))
 
 
 def _check_folder(folder: str) -> None:
     if not folder.isprintable() or re.search("[:,]", folder):
-        message = f"the folder {folder!r} holds ':', ',' or a control character"
-        raise InputError(message, fix="choose another: PATH and Apptainer's binds cannot hold those")
+        message = f"the directory {folder!r} contains ':', ',' or a control character"
+        raise InputError(message, fix="choose another: PATH and Apptainer's binds cannot contain those")
 
 
 class Remote:
-    """`folder` is the target's absolute path at the far end."""
+    """A running `receiver.sh`. `folder` is the target directory's absolute path on its machine."""
 
     def __init__(self, child: subprocess.Popen[bytes], target: Target, host: Host) -> None:
         assert child.stdin and child.stdout
@@ -65,7 +65,7 @@ class Remote:
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
         self.folder = ""
-        # In braces the shell reads all of it first, and so leaves the input that follows to `read` and `dd`.
+        # The braces make the shell read the whole script first, and leave later input to `read` and `dd`.
         program = Path(__file__).with_name("receiver.sh").read_text()
         self._send([f"{{\n{program}\nserve {shlex.quote(target.folder)}; exit\n}}\n".encode()])
         self.folder = self._answer(Task())
@@ -97,41 +97,41 @@ class Remote:
             if line.startswith(_DONE):
                 return line[len(_DONE) : -1].decode(errors="replace")
             if line == b"orch-waiting\n" and not waiting:
-                task.step("waiting for another deployment to this folder")
+                task.step("waiting for another deployment to this directory")
                 waiting = True
         raise self._failure()
 
     def _listen(self) -> None:
         assert self._child.stderr
         with contextlib.suppress(OSError, ValueError):
-            # Unbuffered, or closing the pipe would wait for this thread.
+            # Read unbuffered, or closing the pipe would wait for this thread.
             while chunk := self._child.stderr.raw.read(1 << 16):  # type: ignore[attr-defined]
                 self._errors.feed(chunk)
         self._errors.feed(b"")
 
     def _failure(self) -> CommandError:
         self._listener.join(5)
-        said = [self._host.redact(line) for line in self._errors.tail if line.strip()]
-        reason = said[-1] if said else "the connection closed"
+        lines = [self._host.redact(line) for line in self._errors.tail if line.strip()]
+        reason = lines[-1] if lines else "the connection closed"
         if self.folder:
-            fix = "what was deployed before is untouched; run the same command again to resume"
+            fix = "the previous deployment is unchanged; run the same command again to resume"
         elif self._target.machine:
-            fix = f"check that 'ssh {self._target.machine}' works, and that you may write to the folder"
+            fix = f"check that 'ssh {self._target.machine}' works, and that you can write to the directory"
         else:
-            fix = "choose a folder that you may write to"
-        return CommandError(f"deploying to {self._target} failed: {reason}", output=said, fix=fix)
+            fix = "choose a directory that you can write to"
+        return CommandError(f"deploying to {self._target} failed: {reason}", output=lines, fix=fix)
 
 
 @contextlib.contextmanager
 def connected(target: Target, ssh: Sequence[str], host: Host) -> Iterator[Remote]:
-    """Never connects twice: a login may cost a one-time code, and reusing one can lock the account."""
+    """Connect once, with no retry: a login may need a one-time code, and reusing one can lock the account."""
     argv = [*ssh, *_SSH_OPTIONS, "--", target.machine, "sh"] if target.machine else ["/bin/sh"]
     with process.converse(argv, env=host.environ) as child:
         remote = Remote(child, target, host)
         try:
             yield remote
         finally:
-            # Told that the input has ended, the far end finishes writing what it has, and stops.
+            # At the end of its input, the receiver finishes writing what it has and exits.
             remote.close()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(2)

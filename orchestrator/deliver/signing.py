@@ -15,7 +15,7 @@ from orchestrator.task import Task
 
 
 def check_key(path: Path, kind: str) -> None:
-    """`kind` is PRIVATE or PUBLIC."""
+    """Check that the file is an unencrypted PEM key. `kind` is PRIVATE or PUBLIC."""
     where = Where(str(path))
     try:
         with path.open("rb") as stream:
@@ -28,17 +28,17 @@ def check_key(path: Path, kind: str) -> None:
         fix = "openssl genpkey -algorithm ed25519 -out key.pem; openssl pkey -in key.pem -pubout -out key.pub"
         raise InputError(f"this is not a {kind.lower()} key in PEM format", fix=fix, where=where)
     if b"ENCRYPTED" in text:
-        fix = f"give it decrypted, for example from 'openssl pkey -in {path} -out /dev/shm/key.pem'"
+        fix = f"decrypt it first, for example with 'openssl pkey -in {path} -out /dev/shm/key.pem'"
         raise InputError("the key has a passphrase, which orch cannot ask for", fix=fix, where=where)
 
 
 def signed_copy(artifact: Artifact, key: Path, folder: Path, host: Host, task: Task) -> Artifact:
-    """Signing changes the file, though not the file system in it, so the copy keeps the tests' results."""
+    """Sign a copy of the SIF. Its file system is unchanged, so the copy keeps the test results."""
     apptainer = Apptainer.find(host, task)
     task.step("signing a copy")
     copy = folder / Path(artifact.location).name
     shutil.copyfile(artifact.location, copy)
-    # A signature must not be put on a file that has rotted since it was tested.
+    # Do not sign a file that was corrupted after it was tested.
     if files.digest(copy) != artifact.digest:
         raise OrchError(f"{artifact.location} is corrupt", fix=f"orch build --force {artifact.id}")
     done = task.run([apptainer.program, "sign", "--key", key, copy], env=apptainer.env)

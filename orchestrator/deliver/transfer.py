@@ -1,4 +1,4 @@
-"""Sends a release to the far end: resumed where an earlier attempt stopped, verified, then switched to."""
+"""Sends a release to the receiver and verifies it. An interrupted transfer resumes where it stopped."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from orchestrator.units import format_size
 
 @dataclass(frozen=True)
 class Large:
-    """A file that is kept once however many releases hold it."""
+    """A file that is stored once, however many releases contain it."""
 
     path: Path
     digest: str
@@ -35,7 +35,7 @@ class Large:
 def send(
     remote: Remote, variant_id: str, release: str, contents: Mapping[str, bytes | Large], task: Task
 ) -> int:
-    """Puts the release's files in place, unseen as yet. Returns how many bytes of large files had to go."""
+    """Send a release's files without making it current. Return the number of bytes of large files sent."""
     large = {path: content for path, content in contents.items() if isinstance(content, Large)}
     remote.ask(["begin", variant_id, release, *(content.name for content in large.values())], task)
     sent = 0
@@ -53,7 +53,7 @@ def send(
 
 
 def _store(remote: Remote, title: str, file: Large, task: Task) -> int:
-    task.step(f"looking for {title} there")
+    task.step(f"checking whether {title} is already there")
     state = remote.ask(["have", file.name, file.hash], task)
     if state == "whole":
         return 0
@@ -63,7 +63,7 @@ def _store(remote: Remote, title: str, file: Large, task: Task) -> int:
         offset = int(arrived) if _starts_with(stream, int(arrived), their_hash, task) else 0
         free = int(blocks) * int(block_size)
         if size - int(arrived) > free:
-            message = f"{remote.folder} has {format_size(free)} free, and {title} takes {format_size(size)}"
+            message = f"{remote.folder} has {format_size(free)} free, and {title} needs {format_size(size)}"
             raise HostError(message, fix="free some space, or deploy to another file system")
         resuming = f"resuming at {format_size(offset)} of" if offset else "sending"
         task.step(f"{resuming} {format_size(size)}")
@@ -72,10 +72,10 @@ def _store(remote: Remote, title: str, file: Large, task: Task) -> int:
     if verdict == "verified":
         return size - offset
     if files.digest(file.path) != file.digest:
-        message = f"{file.path} is corrupt, or was rebuilt meanwhile: it fails verification"
-        raise OrchError(message, fix="build it again with --force; what was deployed before is untouched")
-    message = f"{title} failed verification: what arrived has another checksum, and was discarded"
-    raise OrchError(message, fix="what was deployed before is untouched; run the same command again")
+        message = f"{file.path} is corrupt, or was rebuilt during the transfer: it fails verification"
+        raise OrchError(message, fix="build it again with --force; the previous deployment is unchanged")
+    message = f"{title} failed verification: the copy had a different checksum and was discarded"
+    raise OrchError(message, fix="the previous deployment is unchanged; run the same command again")
 
 
 def _starts_with(stream: BinaryIO, count: int, expected: str, task: Task) -> bool:

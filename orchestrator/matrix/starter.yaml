@@ -9,7 +9,7 @@ images:
       jax: 0.4.35
       rocm: 6.4.2         # or a list: [6.2.4, 6.4.2]
     from: {rocm: host}    # the cluster's own ROCm is bound in at run time; `amd` puts it in the image
-    sites: [frontier]     # brings the GPUs, driver, glibc and Apptainer version to check against
+    sites: [frontier]     # supplies the GPUs, driver, glibc and Apptainer version to check against
 
     # Your own additions:
     # apt: [git]

@@ -1,4 +1,4 @@
-"""Clusters, as data: one YAML file each in this folder, and the matrix file's `sites:`."""
+"""Loads cluster descriptions from the built-in YAML files and from the matrix file's `sites:`."""
 
 from __future__ import annotations
 
@@ -47,13 +47,15 @@ class _Sites(Mapping[str, Site]):
         if extends := entries.pop(_EXTENDS, None):
             parent = extends.text(f"'{_EXTENDS}'").strip().lower()
             if parent not in self:
-                raise extends.error(f"no site '{parent}' is built in or above", did_you_mean(parent, self))
+                raise extends.error(
+                    f"no site '{parent}' is built in or defined above", did_you_mean(parent, self)
+                )
             base = replace(self[parent], name=name)
         self._known[name] = read_site(Node(entries, node.where), base)
 
 
 def load_sites(overrides: Node | None = None) -> Mapping[str, Site]:
-    """The built-in sites, with the matrix file's top-level `sites:` applied."""
+    """Return the built-in sites, with the matrix file's top-level `sites:` applied."""
     sites = _Sites()
     for name, node in (overrides.table("'sites'") if overrides else {}).items():
         sites.add(name.lower(), node)
@@ -61,6 +63,6 @@ def load_sites(overrides: Node | None = None) -> Mapping[str, Site]:
 
 
 def json_schema() -> dict[str, Any]:
-    """Describes one entry of `sites:`."""
-    extends = {"type": "string", "description": "A site to start from."}
+    """Return the JSON Schema of one entry of `sites:`."""
+    extends = {"type": "string", "description": "Another site, whose keys this one inherits."}
     return {**SITE.schema, "properties": {_EXTENDS: extends, **SITE.schema["properties"]}}

@@ -1,4 +1,4 @@
-"""Turns what a user asks for into Slurm's options, and refuses what the site would."""
+"""Turns what a user asks for into Slurm's options, and rejects what the site would reject."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from orchestrator.sites.site import Queue, Site
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """None leaves a choice to the site."""
+    """The resources that a job asks for. None means the site's default."""
 
     name: str
     account: str | None = None
@@ -24,7 +24,7 @@ class Request:
     cores: int | None = None  # for each task
     mail: str | None = None
     local_disk: bool = False
-    options: tuple[str, ...] = ()  # further ones for sbatch
+    options: tuple[str, ...] = ()  # extra sbatch options
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +44,7 @@ def allocate(site: Site, request: Request) -> Allocation:
         raise InputError(f"{site.name} rejects a job with no account", fix=fix)
     if request.local_disk and not site.local_disk:
         fix = f"leave out --sbcast, or set 'local_disk:' under 'sites: {site.name}:' in the matrix file"
-        raise InputError(f"{site.name} has no node-local disk that orch knows of", fix=fix)
+        raise InputError(f"{site.name} has no known node-local disk", fix=fix)
     time = request.time or site.time
     queue = _queue(site, request.queue or site.queue, request.nodes, time)
     for_sbatch, for_srun = _shape(site, request)
@@ -92,7 +92,7 @@ def _matching(pattern: str, word: str, what: str) -> str:
 def _queue(site: Site, name: str, nodes: int, time: int) -> Queue:
     if name and site.queues and name not in site.queues:
         fix = f"{did_you_mean(name, site.queues)} (others can be added under 'queues' of the site)"
-        raise InputError(f"{site.name} has no queue '{name}' that orch knows of", fix=fix)
+        raise InputError(f"{site.name} has no queue '{name}' in its profile", fix=fix)
     queue = site.queues.get(name, Queue())
     fitting = [f"--partition {other}" for other, rules in site.queues.items() if _fits(rules, nodes, time)]
     where = f"{site.name}'s {name} queue"
@@ -108,7 +108,7 @@ def _queue(site: Site, name: str, nodes: int, time: int) -> Queue:
 
 
 def _time_limit(queue: Queue, nodes: int) -> tuple[int, int]:
-    """The limit for a job of this size, and the most nodes for which it holds (0: any number)."""
+    """Return the limit for a job of this size, and the largest node count it applies to (0 for any)."""
     steps = sorted((int(most), limit) for most, limit in queue.max_time_up_to.items())
     return next(((limit, most) for most, limit in steps if nodes <= most), (queue.max_time, 0))
 
@@ -118,7 +118,7 @@ def _fits(queue: Queue, nodes: int, time: int) -> bool:
 
 
 def _shape(site: Site, request: Request) -> tuple[list[str], list[str]]:
-    """How the job asks for tasks, cores and GPUs: its options for sbatch, and those for srun."""
+    """Return the sbatch options and the srun options that request the job's tasks, cores and GPUs."""
     gpus = site.default_gpus if request.gpus is None else request.gpus
     if 0 < site.gpus_per_node < gpus:
         message = f"a node of {site.name} has {_counted(site.gpus_per_node, 'GPU')}, not {gpus}"
@@ -137,7 +137,7 @@ def _shape(site: Site, request: Request) -> tuple[list[str], list[str]]:
             else f"use --tasks-per-node {site.cores_per_node}",
         )
 
-    # srun does not inherit --cpus-per-task from sbatch, so both are told.
+    # srun does not inherit --cpus-per-task from sbatch, so both get it.
     layout = [f"--ntasks-per-node={tasks}", *([f"--cpus-per-task={cores}"] if cores else [])]
     sbatch, srun = [] if whole else [*layout], [*layout]
     if gpus:

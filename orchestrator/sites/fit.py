@@ -1,4 +1,4 @@
-"""What an image needs from a site: its GPUs' maker, and the modules that match its ROCm."""
+"""Chooses the GPU vendor and the modules, including ROCm's, with which an image runs at a site."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from orchestrator.sites.site import Site
 
 
 def vendor(site: Site, profile: Profile) -> Vendor | None:
-    """Whose GPUs the image will meet. One that orch installed no GPU software in may still hold some."""
+    """Return the image's GPU vendor, or else the site's: the image may have GPU software of its own."""
     return profile.vendor or next(map(facts.gpu_vendor, site.gpus), None)
 
 
 def rocm_release(site: Site, profile: Profile) -> str | None:
-    """The site's ROCm to load: the image's own, or else the last of the same minor release."""
+    """Return the site's ROCm to load: the image's release, or else the last of the same minor version."""
     wanted = profile.versions.get("rocm", profile.host_rocm or "")
     if wanted in site.rocm:
         return wanted
@@ -26,7 +26,7 @@ def rocm_release(site: Site, profile: Profile) -> str | None:
 
 
 def modules(site: Site, profile: Profile, *, several_nodes: bool) -> tuple[str, ...]:
-    """The modules to load, in order."""
+    """Return the modules to load, in order."""
     names = [*site.modules]
     if release := rocm_release(site, profile):
         if several_nodes:
@@ -37,7 +37,7 @@ def modules(site: Site, profile: Profile, *, several_nodes: bool) -> tuple[str, 
 
 
 def warnings(site: Site, profile: Profile) -> Iterator[str]:
-    """What the user should know before running the image there. Raises when it could not use the GPUs."""
+    """Yield warnings about the site's ROCm modules. Raise InputError if the image cannot use its GPUs."""
     if profile.vendor and site.gpus and profile.vendor not in map(facts.gpu_vendor, site.gpus):
         gpus = ", ".join(map(facts.gpu_title, site.gpus))
         message = f"the image is for {profile.vendor.upper()} GPUs, and {site.name} has {gpus}"
@@ -50,4 +50,4 @@ def warnings(site: Site, profile: Profile) -> Iterator[str]:
             raise InputError(f"the image takes ROCm from the host, and {lack}", fix=fix)
         yield f"{lack}, so rocm/{release} is loaded" if release else f"{lack}, so none is loaded"
     if profile.host_rocm and not site.rocm:
-        yield f"orch knows no ROCm modules of {site.name}: $ROCM_PATH must name ROCm {wanted} in a job"
+        yield f"{site.name} lists no ROCm modules, so a job must set $ROCM_PATH to ROCm {wanted}"

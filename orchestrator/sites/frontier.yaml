@@ -42,7 +42,7 @@ local_disk: /mnt/bb/$USER
 local_disk_constraint: nvme
 
 # OLCF's manual set-up for containers. Its apptainer-enable-* modules are not used, because they replace the
-# image's library path and lend it the host's ROCm whatever its version.
+# image's library path and bind in the host's ROCm whatever its version.
 several_nodes:
   modules_before_rocm:
     6.0: cpe/24.11

@@ -22,7 +22,7 @@ gpu_request: gpus-per-node
 default_gpus: 1
 gpu_directives: [--mem-per-gpu=60G]
 
-# A project's folders are links, so binding /scratch itself would not show them.
+# A project's directories are links, so binding /scratch itself would not show them.
 binds: [/scratch/$SLURM_JOB_ACCOUNT, /project/$SLURM_JOB_ACCOUNT, /flash/$SLURM_JOB_ACCOUNT]
 
 several_nodes:

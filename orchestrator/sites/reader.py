@@ -1,4 +1,4 @@
-"""Reads one site, built in or from the matrix file, and rejects what a job script could not hold."""
+"""Reads one site, built in or from the matrix file, and rejects values that are unsafe in a job script."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from orchestrator.errors import did_you_mean
 from orchestrator.sites.kinds import COUNT, DIGITS, FLAG, TIME, choice, converted, many, record, table, text
 from orchestrator.sites.site import Network, Queue, Site
 
-# sbatch reads its #SBATCH lines with rules of its own, so what goes there holds no space, quote or '#'.
+# sbatch has its own parsing rules for #SBATCH lines, so their values contain no space, quote or '#'.
 SLURM_WORD = r"\w[\w.,:@+-]*"
 DIRECTIVE = r"--[a-z][a-z-]*(=[\w.,:@+%/=&|*\[\]-]+)?"
 
@@ -39,25 +39,25 @@ _QUEUE = record(
     {
         "partition": (_WORD, "The partition, if it is not the queue's name."),
         "qos": (_WORD, "The QOS to ask for."),
-        "max_nodes": (COUNT, "The most nodes of one job."),
-        "max_time": (TIME, "The longest time of one job."),
+        "max_nodes": (COUNT, "The maximum number of nodes for one job."),
+        "max_time": (TIME, "The maximum time for one job."),
         "max_time_up_to": (table(DIGITS, TIME), "Shorter limits for jobs of up to this many nodes."),
-        "max_jobs": (COUNT, "How many jobs one user may have there, waiting or running."),
+        "max_jobs": (COUNT, "How many jobs one user may have pending or running in the queue."),
     },
 )
 
 _NETWORK = record(
     Network(),
     {
-        "modules_before_rocm": (table(_VERSION, _MODULES), "Modules, by the start of the ROCm release."),
+        "modules_before_rocm": (table(_VERSION, _MODULES), "Modules to load before ROCm, by version prefix."),
         "modules": (_MODULES, "Modules to load last."),
-        "optional_modules": (_MODULES, "Modules without which the job warns, and runs."),
-        "directives": (_DIRECTIVES, "Further sbatch options."),
-        "env": (_ENV, "Variables."),
-        "binds": (_PATHS, "Folders to bind, where they exist."),
-        "libraries": (_PATHS, "Single libraries to lend to the image, where they exist."),
-        "library_path_first": (_PATHS, "Searched for libraries before the image's own folders."),
-        "library_path_last": (_PATHS, "Searched for libraries after the image's own folders."),
+        "optional_modules": (_MODULES, "Modules that only cause a warning if they do not load."),
+        "directives": (_DIRECTIVES, "Extra sbatch options."),
+        "env": (_ENV, "Environment variables."),
+        "binds": (_PATHS, "Directories to bind, if they exist."),
+        "libraries": (_PATHS, "Host libraries to bind into the image, if they exist."),
+        "library_path_first": (_PATHS, "Library directories to search before the image's own."),
+        "library_path_last": (_PATHS, "Library directories to search after the image's own."),
         "mpi_preload": (_PATHS, "Libraries to preload in an image that has MPICH and ROCm."),
     },
 )
@@ -66,20 +66,20 @@ SITE = record(
     Site(name=""),
     {
         "source": (text(), "Where these facts come from."),
-        "date": (text(), "When they were true."),
-        "notes": (many(text()), "What to tell those who write a job for the site."),
-        "cpu": (choice("x86_64", "aarch64", "ppc64le"), "The compute nodes' processor."),
-        "gpus": (many(converted(_gpu)), "Their GPUs, by name or architecture."),
+        "date": (text(), "The date of those sources."),
+        "notes": (many(text()), "Notes to show to users who deploy or write a job."),
+        "cpu": (choice("x86_64", "aarch64", "ppc64le"), "The compute nodes' CPU architecture."),
+        "gpus": (many(converted(_gpu)), "The compute nodes' GPUs, by name or architecture."),
         "driver": (_VERSION, "NVIDIA's driver version, or amdgpu's series."),
         "glibc": (_VERSION, "The compute nodes' glibc."),
         "runtime": (
             choice("apptainer", "singularity"),
             "The container command. Default: whichever is there.",
         ),
-        "runtime_version": (_VERSION, "Its version."),
+        "runtime_version": (_VERSION, "The container runtime's version."),
         "rocm": (many(converted(_rocm)), "The releases that 'module load rocm/VERSION' gives."),
-        "cores_per_node": (COUNT, "The cores that a job can use."),
-        "gpus_per_node": (COUNT, "The GPUs, as Slurm counts them."),
+        "cores_per_node": (COUNT, "The cores per node that a job can use."),
+        "gpus_per_node": (COUNT, "The GPUs per node, as Slurm counts them."),
         "submit": (text(r"[\w/][\w./-]*", "a program's name"), "The command that submits a script."),
         "needs_account": (FLAG, "Whether a job with no account is rejected."),
         "account": (_WORD, "The account to charge when none is given."),
@@ -87,25 +87,25 @@ SITE = record(
         "queues": (table(_WORD, _QUEUE), "The queues and their limits."),
         "time": (TIME, "The time to ask for when none is given."),
         "gpu_request": (choice("gres", "gpus-per-node", "whole-node"), "How a job asks for GPUs."),
-        "default_gpus": (COUNT, "The GPUs of each node to ask for when no number is given."),
+        "default_gpus": (COUNT, "The default number of GPUs per node."),
         "gpu_bind": (_WORD, "srun's --gpu-bind. With it, each GPU gets a task of its own."),
-        "directives": (_DIRECTIVES, "Further sbatch options."),
-        "gpu_directives": (_DIRECTIVES, "Further sbatch options for jobs with GPUs."),
+        "directives": (_DIRECTIVES, "Extra sbatch options."),
+        "gpu_directives": (_DIRECTIVES, "Extra sbatch options for jobs with GPUs."),
         "module_reset": (FLAG, "Whether a job starts with 'module reset'."),
         "modules": (_MODULES, "Modules to load first, such as the container runtime's."),
         "modules_after_rocm": (_MODULES, "Modules to load after ROCm's."),
-        "conda_modules": (_MODULES, "Modules that give conda, for installing with no container."),
-        "env": (_ENV, "Variables for the compute nodes."),
-        "binds": (_PATHS, "Folders to bind, where they exist."),
-        "local_disk": (_PATH, "A folder on each node's own disk, for --sbcast."),
+        "conda_modules": (_MODULES, "Modules that provide conda, for --no-container."),
+        "env": (_ENV, "Environment variables for the compute nodes."),
+        "binds": (_PATHS, "Directories to bind, if they exist."),
+        "local_disk": (_PATH, "A directory on each node's local disk, for --sbcast."),
         "local_disk_constraint": (_WORD, "The constraint that gives a job that disk."),
-        "several_nodes": (_NETWORK, "What a job needs only when it spans several nodes."),
+        "several_nodes": (_NETWORK, "Settings that apply only to jobs on several nodes."),
     },
 )
 
 
 def read_site(node: Node, base: Site) -> Site:
-    """`base`, with what `node` says of it."""
+    """Return `base` with the keys in `node` applied."""
     site: Site = SITE.read(node, f"the site '{base.name}'", base)
     entries = node.table(base.name)
     if site.queues and site.queue and site.queue not in site.queues:

@@ -1,4 +1,4 @@
-"""What orch knows of a cluster. The keys of a site's YAML are these fields; `reader.py` describes each."""
+"""Describes a cluster. These fields are the keys of a site's YAML, and `reader.py` documents each."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ class Queue:
     qos: str = ""
     max_nodes: int = 0
     max_time: int = 0  # seconds
-    max_time_up_to: Mapping[str, int] = field(default_factory=dict)  # seconds, by the most nodes
+    max_time_up_to: Mapping[str, int] = field(default_factory=dict)  # seconds, by maximum node count
     max_jobs: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Network:
-    """What a job needs only when it spans several nodes."""
+    """Settings that apply only to jobs on several nodes."""
 
     modules_before_rocm: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     modules: tuple[str, ...] = ()
@@ -36,7 +36,7 @@ class Network:
 
 @dataclass(frozen=True, kw_only=True)
 class Site:
-    """A field is empty where the site does not document it."""
+    """A cluster. A field is empty if the cluster's documentation does not state it."""
 
     name: str
     source: str = ""

@@ -93,7 +93,7 @@ def test_slurm_s_own_refusal_is_passed_on(orch, slurm, frontier, tmp_path):
     done = orch(
         "job", *frontier(), "-N", "3", "--submit", "--", "true", cwd=tmp_path, env=slurm.env, status=1
     )
-    assert "Slurm did not take the job" in done.stderr and "orch doctor --site frontier" in done.stderr
+    assert "Slurm rejected the job" in done.stderr and "orch doctor --site frontier" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def test_what_apptainer_pushed_can_be_pulled_and_spares_other_files(run, at, app
     assert "is not a SIF" in run("pull", at(), "-o", "matrix.yaml", "--no-https", status=2).stderr
     (tmp_path / "a.json").write_text("mine")
     run("push", "demo", "--to", at(), "--no-https")
-    assert "some other file" in run("pull", at(), "-o", "a.sif", "--no-https").stderr
+    assert "is not a record" in run("pull", at(), "-o", "a.sif", "--no-https").stderr
     assert (tmp_path / "a.json").read_text() == "mine"
 
 

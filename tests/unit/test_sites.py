@@ -129,7 +129,7 @@ def test_frontier_s_time_limit_grows_with_the_job(nodes, hours):
         ("frontier", {"account": "a\n#SBATCH -N9"}, "cannot be a job's account", "letters"),
         ("frontier", {"options": ("--wrap=a b",)}, "cannot be a job's option", "--name=value"),
         ("apolo", {"nodes": 2}, "1 node at most", "--nodes 1"),
-        ("apolo", {"local_disk": True}, "no node-local disk", "--sbcast"),
+        ("apolo", {"local_disk": True}, "no known node-local disk", "--sbcast"),
         ("lumi", {"cores": 64}, "56 cores", "--cpus-per-task 56"),
         ("bede-gh", {"queue": "ghtest", "time": 3600}, "00:30:00 at most", "--partition gh"),
     ],
