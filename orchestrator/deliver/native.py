@@ -84,7 +84,7 @@ def native_release(
                     made[f"{step.name}.txt"] = script((*options, *pins))
                     install.append(["pip_install", "--no-deps", "-r", f"{step.name}.txt"])
                 case Script(name=name) if name in _MOVABLE:
-                    text = re.sub(r"(?m)^\. \S+/prelude$", "set -eu", scripts.texts()[step.name])
+                    text = scripts.texts()[step.name]
                     made[step.name] = _moved(text, folder)
                     install.append([f"./{step.name}"])
                 case Script(name="wheel-install", arguments=(_, *bounds)):

@@ -265,12 +265,11 @@ def needs_installers(steps: Iterable[Action]) -> bool:
 
 
 def installers_stage(recipe: Recipe) -> Stage:
-    """Return the stage that downloads uv and micromamba in a build without orch."""
+    """Return the stage that downloads uv and micromamba without orch. It needs Python 3.9 or later."""
     last = recipe.stages[-1]
     versions = tuple(f"--{name}={version}" for name, version in INSTALLER_VERSIONS.items())
     steps = (Script("fetch-installers", versions, comment="Download these versions to /installers."),)
-    # py-rattler needs Python 3.10, which Debian 11 lacks.
-    if is_local(last.base) or bases.debian_release(last.base) not in (None, "bullseye"):
+    if is_local(last.base) or bases.debian_release(last.base):
         return Stage(name=INSTALLERS_STAGE, base=last.base, digest=last.digest, steps=steps)
     return Stage(name=INSTALLERS_STAGE, base=DEFAULT_BASE, steps=steps)
 
