@@ -53,11 +53,15 @@ class Proof:
     def replaces(self, earlier: Proof) -> bool:
         """Return whether this run supersedes an earlier one.
 
-        It does not if it skipped a check that the earlier run performed.
+        It does not if it skipped a check that the earlier run performed, or if it failed before it reached
+        a check that failed then.
         """
-        skipped = {check.name for check in self.checks if check.status == "skipped"}
-        ran = {check.name for check in earlier.checks if check.status != "skipped"}
-        return (earlier.gpu, earlier.site) == (self.gpu, self.site) and not ran & skipped
+        statuses = {check.name: check.status for check in self.checks}
+        ran = [check for check in earlier.checks if check.status != "skipped"]
+        skipped = any(statuses.get(check.name) == "skipped" for check in ran)
+        unreached = any(check.status == "failed" and check.name not in statuses for check in ran)
+        same_place = (earlier.gpu, earlier.site) == (self.gpu, self.site)
+        return same_place and not skipped and (self.passed or not unreached)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,7 +25,9 @@ def check(process: Process, gpus: Sequence[str], *, absent_rocm: str | None) -> 
 
 def _applies(process: Process, file: Mapping[str, Any]) -> bool:
     framework = process.framework
-    hip = (name.rpartition(".")[2] for name in framework.links if name.startswith("libamdhip64.so."))
+    # PyTorch's wheels link HIP by a name with no version, so the library's own soname counts too.
+    names = (*framework.links, *(library.elf.soname or "" for library in process.loader.loaded.values()))
+    hip = (name.rpartition(".")[2] for name in names if name.startswith("libamdhip64.so."))
     return (
         framework.version in span(file.get("versions", ".."))
         and (nvrtc_version(process) or framework.built_for("cuda")) in span(file.get("cuda", ".."))

@@ -86,7 +86,6 @@ class Framework:
         """Expand path templates. Each template has at most one placeholder."""
         python, values = self.python, self.python.variables.values
         on_path = values.get("PATH", "").split(":")
-        installation = posixpath.dirname(posixpath.dirname(python.tree.resolve(python.program) or ""))
         known = {
             "site": python.sites,
             "prefix": [python.prefix],
@@ -96,7 +95,7 @@ class Framework:
                 :1
             ],
             "cuda": [cut(self.built_for("cuda"), 2)] if self.built_for("cuda") else [],
-            "include": [f"{installation}/include/python{python.version}"],
+            "include": [f"{python.base_prefix}/include/python{python.version}"],
             "PATH": on_path,
             **extra,
         }

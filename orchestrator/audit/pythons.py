@@ -39,6 +39,12 @@ class Python:
     variables: Variables
 
     @property
+    def base_prefix(self) -> str:
+        """The installation that a virtual environment was made from, or else the prefix itself."""
+        home = _settings(self.tree.text(f"{self.prefix}/pyvenv.cfg")).get("home")
+        return posixpath.dirname(home.rstrip("/")) if home else self.prefix
+
+    @property
     def is_conda(self) -> bool:
         return self.tree.is_folder(f"{self.prefix}/conda-meta")
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from orchestrator import facts
-from orchestrator.audit import kernels
+from orchestrator.audit import elf, kernels
 from orchestrator.audit.loader import Library
 from orchestrator.audit.startup import Process
 from orchestrator.model import Finding
@@ -15,7 +15,7 @@ from orchestrator.sif.reader import Tree
 
 _VARIABLE = "ROCBLAS_TENSILE_LIBPATH"
 # These paths are relative to the library, as in rocBLAS's tensile_host.cpp. Debian's builds add a version.
-_PLACES = ("rocblas/*/library", "rocblas/library", "../rocblas/library")
+_PLACES = ("rocblas/*/library", "rocblas/library", "../rocblas/library", "library", "../../Tensile/library")
 _CODE_OBJECTS = (".co", ".hsaco")
 _MAX_FILES = 2000
 
@@ -33,6 +33,8 @@ def check(process: Process, rocblas: Library, target: str) -> Iterator[Finding]:
     directory = next(filter(tree.list, places), None)
     fix = f"remove {_VARIABLE}, or correct it" if chosen else "reinstall rocBLAS, with its kernel files"
     if directory is None:
+        if not elf.constant(rocblas.file, f"({_VARIABLE})".encode()):
+            return  # Early releases have their kernels inside the library.
         expected = chosen or f"{posixpath.dirname(path)}/rocblas/library"
         yield Finding(
             level="error", message=f"{path} has no kernels: {expected} is missing or empty", fix=fix

@@ -152,7 +152,7 @@ def test_a_file_of_rocm_that_is_read_at_the_first_kernel(root, rocm, name, damag
 
 
 @pytest.mark.parametrize(
-    "place", ["lib/rocblas/4.4.1/library", f"{KERNELS}/gfx90a", "rocblas/library", "mine"]
+    "place", ["lib/rocblas/4.4.1/library", f"{KERNELS}/gfx90a", "rocblas/library", "lib/library", "mine"]
 )
 def test_rocblas_finds_its_kernels_in_other_layouts(root, rocm, place, tmp_path):
     aside = (rocm / KERNELS).rename(tmp_path / "aside")
@@ -160,6 +160,12 @@ def test_rocblas_finds_its_kernels_in_other_layouts(root, rocm, place, tmp_path)
     if place == "mine":
         assert said(root, rocm=rocm)
         export(root, ROCBLAS_TENSILE_LIBPATH="/opt/rocm/mine")
+    assert said(root, rocm=rocm) == []
+
+
+def test_an_early_rocblas_needs_no_kernel_directory(root, rocm):
+    shutil.rmtree(rocm / "lib/rocblas")
+    library(rocm / "lib/librocblas.so.4")
     assert said(root, rocm=rocm) == []
 
 
@@ -233,11 +239,18 @@ def test_cc_names_the_only_compiler_that_counts(with_triton):
     assert said(with_triton) == []
 
 
-def test_rocm_7_needs_the_cxx_headers(image, rocm):
+def test_a_copied_virtual_environment_has_its_bases_headers(with_triton):
+    write(with_triton / "opt/env/pyvenv.cfg", "home = /usr/bin\n")
+    only(said(with_triton), "/usr/include/python3.11/Python.h")
+    (with_triton / "opt/env/include").rename(with_triton / "usr/include")
+    assert said(with_triton) == []
+
+
+def test_rocm_7_needs_the_cxx_headers(image):
     site = (root := image("plain")) / SITE
     package(site, "torch", "2.13.0")
-    library(site / "torch/lib/libamdhip64.so.7")
-    library(site / "torch/lib/libtorch_hip.so", ["libamdhip64.so.7"], runpath="$ORIGIN")
+    library(site / "torch/lib/libamdhip64.so.7").rename(site / "torch/lib/libamdhip64.so")
+    library(site / "torch/lib/libtorch_hip.so", ["libamdhip64.so"], runpath="$ORIGIN")
     only(said(root), "the C++ headers that MIOpen includes")
     write(root / "usr/include/c++/14/type_traits", "header")
     assert said(root) == []

@@ -152,7 +152,7 @@ def jax_rocm(root):
 
 def rocm(folder):
     for name in ROCM_LIBRARIES:
-        library(folder / "lib" / name, ["libnuma.so.1"])
+        library(folder / "lib" / name, ["libnuma.so.1"], sections={".rodata": b"ROCBLAS_TENSILE_LIBPATH\0"})
         (folder / "lib" / name.rpartition(".")[0]).symlink_to(name)
     kernels, piece = folder / "lib/rocblas/library", "TensileLibrary_Type_SS_Contraction_l_Ailk_gfx90a"
     write(kernels / "TensileLibrary_lazy_gfx90a.dat", bytes([0x91, 0xD9, len(piece)]) + piece.encode())

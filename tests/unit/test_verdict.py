@@ -27,6 +27,7 @@ WITHOUT_ROCM, WITH_ROCM, WITH_BROKEN_ROCM = (
     run("passed", "passed"),
     run("passed", "failed"),
 )
+DAMAGED = Proof(digest="d", at="", checks=(Check(name="digest", status="failed"),))
 
 
 def after(*runs):
@@ -41,6 +42,7 @@ def after(*runs):
         ([WITHOUT_ROCM, WITH_ROCM], "cpu-tested", 1),
         ([WITH_ROCM, WITHOUT_ROCM, WITHOUT_ROCM], "cpu-tested", 2),
         ([WITH_BROKEN_ROCM, WITHOUT_ROCM], "failed", 2),
+        ([WITH_BROKEN_ROCM, DAMAGED, DAMAGED, WITHOUT_ROCM], "failed", 2),
         ([WITH_BROKEN_ROCM, WITHOUT_ROCM, WITH_ROCM], "cpu-tested", 1),
     ],
 )

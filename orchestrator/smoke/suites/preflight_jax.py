@@ -114,6 +114,8 @@ def compile(setting: Setting) -> Seen:
     runtime = _start(platform)
     import jax
 
+    if jax.__version_info__ < (0, 4, 35):
+        raise Skip("before 0.4.35, JAX compiles only for a GPU that is present")
     jax.config.update("jax_enable_compilation_cache", False)
     targets = targets_of(setting)
     for target in targets:

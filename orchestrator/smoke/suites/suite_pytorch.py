@@ -1,5 +1,8 @@
 """Tests PyTorch. Its ROCm builds also use the `torch.cuda` API."""
 
+import importlib.util
+import os
+import shutil
 from typing import Any
 
 import preflight_pytorch
@@ -133,6 +136,10 @@ def compiled(setting: Setting) -> Seen:
 
     if not hasattr(torch, "compile"):
         raise Skip("it needs PyTorch 2")
+    if setting.gpu and not importlib.util.find_spec("triton"):
+        raise Skip("Triton is not installed")
+    if setting.vendor is None and not shutil.which(os.environ.get("CXX", "g++")):
+        raise Skip("the image has no C++ compiler")
     if setting.gpu and setting.vendor == "nvidia" and torch.cuda.get_device_capability() < (8, 0):
         raise Skip("Triton supports compute capability 8.0 and later")
     try:
