@@ -18,7 +18,6 @@ from orchestrator.errors import InputError
 from orchestrator.host import Host
 from orchestrator.model import Variant
 from orchestrator.sites import Site, compat
-from orchestrator.smoke import SUITES
 from orchestrator.task import Event, Task
 
 
@@ -108,7 +107,7 @@ def _of_image(
         warnings.append(f"{artifact.id} {delivery.why_untested(artifact)}")
     elif not force:
         delivery.require_tested(artifact)
-    release = container_release(artifact, site, suites=SUITES, programs=programs)
+    release = container_release(artifact, site, programs=programs)
     return Deployment(artifact, site, release, tuple(warnings), site.notes)
 
 
@@ -120,9 +119,7 @@ def _without_container(selector: Selector, programs: Sequence[str]) -> list[Depl
         variant, recipe = plan.variant, plan.pinned()
         site = delivery.site_for(selector.site, plan.spec, selector.sites)
         wheels = records.wheels_folder(variant.root, variant.id)
-        release = native_release(
-            variant, recipe, plan.spec, site, wheels=wheels, suites=SUITES, programs=programs
-        )
+        release = native_release(variant, recipe, plan.spec, site, wheels=wheels, programs=programs)
         warnings = compat.delivery_warnings(site, plan.spec, None)
         if missing := left_out(variant, recipe):
             warnings.append(f"without a container, {variant.id} lacks {'; '.join(missing)}")
