@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,6 +15,7 @@ from orchestrator.recipe import DEFAULT_BASE
 from orchestrator.sites import Site
 
 
+@functools.cache
 def component(name: str) -> Component:
     found: Component = importlib.import_module(f"orchestrator.components.{name}").COMPONENT
     return found

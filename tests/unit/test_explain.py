@@ -37,7 +37,7 @@ def test_the_manuals_example(orch):
 
 def test_it_says_when_it_does_not_know(orch):
     log = "make: *** [all] Error 2\n"
-    assert "No known fault" in orch("explain", "-", input=log).stdout
+    assert "No known error" in orch("explain", "-", input=log).stdout
     assert orch("explain", "-", "--json", input=log).results == []
 
 
