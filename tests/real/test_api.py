@@ -156,3 +156,22 @@ def test_settings_reach_a_slurm_job_unchanged(settings):
     assert read_settings(json.dumps(asdict(settings), default=str), settings.from_json) == settings
     with pytest.raises(InputError, match="cannot read --job-settings"):
         read_settings('{"unknown": 1}', settings.from_json)
+
+
+def test_a_script_written_for_the_first_release_still_builds(tiny, tmp_path, host, capsys):
+    from orchestrator import components, standing, workflow
+    from orchestrator.build import Build
+    from orchestrator.cli import delivering, selection
+    from orchestrator.report.summary import show_builds
+
+    chosen = selection.choose(None, write_matrix(tmp_path, tiny, x={}) / "matrix.yaml")
+    (variant,), sites = chosen.variants, chosen.matrix.sites
+    made = components.recipe(variant, sites), components.profile(variant, sites)
+    first = Build(variant, *made, Options(), Locker(tmp_path, host), host)
+    image = first.run(Task())
+    assert (first.attempts, delivering.built_images(None, chosen, None, False, None)) == (1, [image])
+    plan = workflow.Plan(options=Options(), sites=sites, test=False)
+    (outcome,) = workflow.build_all([variant], plan, host, Task())
+    assert (outcome.status, standing.standing(variant, image, sites, host).state) == ("cached", "built")
+    show_builds([{"id": "x", "image": "x", "axes": {}, "status": "failed", "error": "the job was lost"}])
+    assert "error: the job was lost" in capsys.readouterr().out
