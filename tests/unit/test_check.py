@@ -136,7 +136,7 @@ def test_what_cannot_work_is_an_error(tmp_path, image, reason, fix):
     [
         ("matrix: {jax: 0.4.35, rocm: 6.1.3}, sites: [frontier]", "supports ROCm 6.3 to 7.2"),
         ("matrix: {tensorflow: 2.11.0, cuda: 11.8}", "tested with CUDA 11.2"),
-        ("matrix: {tensorflow: 2.11.0, cuda: 11.2}, gpus: [H100]", "compiled at each first start"),
+        ("matrix: {tensorflow: 2.11.0, cuda: 11.2}, gpus: [H100]", "compiled on first use"),
         ("matrix: {jax: 99.0.0, python: 3.15, cuda: 13.0}", "newer than orch's tables"),
         ("matrix: {tensorflow: 2.15.0, rocm: 6.1.3}", "the one for ROCm 6.1 is installed, which is untested"),
         ("matrix: {pytorch: 2.13.0}, base: 'rockylinux:9'", "cannot install g++, gcc"),
