@@ -24,6 +24,7 @@ build: $(VENV)/.orch
 list check render: $(VENV)/.orch
 	$(ORCH) $@ $(strip $(SELECT) $(ARGS))
 
+# Files start in alphabetical order, so the long ones in tests/integration start before tests/unit.
 test: $(VENV)/.test
 	$(VENV)/bin/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder $(ARGS)
 

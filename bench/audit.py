@@ -12,9 +12,9 @@ import sys
 import time
 from pathlib import Path
 
-from orchestrator import files
-from orchestrator.host import Host
-from orchestrator.sif import container
+from orchestrator.host import files
+from orchestrator.host.machine import Host
+from orchestrator.images.sif import container
 
 RUNS = 3
 

@@ -10,8 +10,8 @@ import sys
 
 from bench import own, peers
 from bench.ground import Ground
-from orchestrator import files
-from orchestrator.host import Host
+from orchestrator.host import files
+from orchestrator.host.machine import Host
 
 ROUTES = {
     "hpccm": peers.hpccm_stock,
@@ -56,8 +56,8 @@ def main():
         parser.error("the route import needs the SIFs of hpccm and orch")
 
     measured = collections.defaultdict(list)
-    with files.scratch(Host.current().home / "tmp") as folder:
-        ground = Ground(folder)
+    with files.scratch(Host.current().home / "tmp") as directory:
+        ground = Ground(directory)
         for turn in range(max(runs.values())):
             for name in (name for name in ROUTES if turn < runs.get(name, 0)):
                 for measure, value in ROUTES[name](ground).items():

@@ -8,14 +8,15 @@ import time
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator import components, files, lending, matrix
-from orchestrator.engines import furnishing
-from orchestrator.engines.apptainer import Apptainer
-from orchestrator.engines.bootstrap import bootstrap
-from orchestrator.engines.tools import conda_tool
-from orchestrator.host import Host
-from orchestrator.recipe import Apt
-from orchestrator.task import Task
+from orchestrator import components, matrix
+from orchestrator.engines.rootfs import metadata
+from orchestrator.engines.rootfs.bootstrap import bootstrap
+from orchestrator.host import files, passthrough
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.model.recipe import Apt
+from orchestrator.tools.apptainer import Apptainer
+from orchestrator.tools.conda import conda_tool
 
 REPOSITORY = Path(__file__).parent.parent
 SMALL_PACKAGE = "einops==0.8.0"
@@ -23,8 +24,8 @@ CA_BUNDLE = "/etc/bench-ca.pem"
 
 
 class Ground:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, directory):
+        self.folder = directory
         self.host = Host.current()
         self.apptainer = Apptainer.find(self.host, Task())
         self.micromamba = conda_tool(self.host, Task(), "micromamba")
@@ -38,12 +39,12 @@ class Ground:
         """Debian 12, as a folder for the peers and, beside it, as a tar for orch and Docker."""
         root = self.empty("base")
         subprocess.run(["tar", "-xpf", bootstrap("bookworm", self.host, Task()), "-C", root], check=True)
-        furnishing.furnish(root)
-        shutil.copy(lending.ca_bundle(self.host), f"{root}{CA_BUNDLE}")
+        metadata.add_metadata(root)
+        shutil.copy(passthrough.ca_bundle(self.host), f"{root}{CA_BUNDLE}")
         (root / "etc/pip.conf").write_text(f"[global]\ncert = {CA_BUNDLE}\nbreak-system-packages = true\n")
         (root / "etc/apt/apt.conf.d/one-user").write_text('APT::Sandbox::User "root";\n')
         sources = root / "etc/apt/sources.list.d/debian.sources"
-        mirror = lending.debian_mirror(self.host)
+        mirror = passthrough.debian_mirror(self.host)
         sources.write_text(sources.read_text().replace("mirror+file:/.orch/debian-mirror", mirror))
         subprocess.run(["tar", "-cf", root.with_suffix(".tar"), "-C", root, "."], check=True)
         return root

@@ -8,7 +8,7 @@ import sys
 import yaml
 
 from bench.ground import REPOSITORY, SMALL_PACKAGE, megabytes
-from orchestrator import files, lending
+from orchestrator.host import files, passthrough
 
 # The peak of orch's own process, without the programs that it starts.
 MEASURED = """
@@ -102,7 +102,7 @@ def tensorflow(ground):
 def tensorflow_stock(ground):
     """The def that orch renders, so the very same packages and installers."""
     project = Project(ground, "tf-cuda")
-    shutil.copy(lending.ca_bundle(ground.host), project.folder / "containers/scripts/ca-bundle.pem")
+    shutil.copy(passthrough.ca_bundle(ground.host), project.folder / "containers/scripts/ca-bundle.pem")
     definition = f"containers/{ground.variant('tf-cuda').id}/apptainer.def"
     found = {"cold, s": ground.stock_build("stock.sif", definition, cwd=project.folder)}
     found["SIF, MB"] = megabytes(project.folder / "stock.sif")
@@ -113,12 +113,12 @@ def tensorflow_stock(ground):
 def scale(ground):
     found = {}
     for count in (200, 2000):
-        folder = ground.empty("scale")
+        directory = ground.empty("scale")
         axes = {"jax": "0.4.35", "rocm": ["6.0.0", "6.1.3", "6.2.4", "6.4.2"], "n": list(range(count // 4))}
         image = {"matrix": axes, "sites": ["frontier"], "env": {"N": "${{ n }}"}}
-        (folder / "matrix.yaml").write_text(yaml.safe_dump({"images": {"many": image}}))
+        (directory / "matrix.yaml").write_text(yaml.safe_dump({"images": {"many": image}}))
         for command in ("list", "check", "render"):
             found[f"{command} {count}, s"] = ground.timed(
-                sys.executable, "-m", "orchestrator", command, cwd=folder
+                sys.executable, "-m", "orchestrator", command, cwd=directory
             )
     return found

@@ -31,18 +31,18 @@ def hpccm_stock(ground):
 
 
 def hpccm_tuned(ground):
-    folder = ground.empty("tuned")
-    (folder / "def").write_text(hpccm_recipe(ground, "singularity"))
+    directory = ground.empty("tuned")
+    (directory / "def").write_text(hpccm_recipe(ground, "singularity"))
     option = "--mksquashfs-args=-comp gzip -Xcompression-level 4"
     return {
-        "cold, s": ground.stock_build(option, folder / "sif", folder / "def"),
-        "SIF, MB": megabytes(folder / "sif"),
+        "cold, s": ground.stock_build(option, directory / "sif", directory / "def"),
+        "SIF, MB": megabytes(directory / "sif"),
     }
 
 
 def velocity(ground):
     """Two images, since it caches image by image: the stack, and the small package on top of it."""
-    folder = ground.empty("velocity")
+    directory = ground.empty("velocity")
     apt = " ".join(
         ["apt-get update && apt-get install -y --no-install-recommends python3-pip", *ground.libraries]
     )
@@ -56,12 +56,12 @@ def velocity(ground):
         ),
         ("small", "{{ __base__ }}", "dependencies: [{spec: jax}]\n", [f"{install} {SMALL_PACKAGE}"]),
     ):
-        (folder / "images" / name / "templates").mkdir(parents=True)
-        (folder / "images" / name / "specs.yaml").write_text(f"versions: [{{spec: '1.0'}}]\n{needs}")
+        (directory / "images" / name / "templates").mkdir(parents=True)
+        (directory / "images" / name / "specs.yaml").write_text(f"versions: [{{spec: '1.0'}}]\n{needs}")
         template = f"@from\n    {source}\n\n@run\n" + "".join(f"    {command}\n" for command in commands)
-        (folder / "images" / name / "templates/default.vtmp").write_text(template)
+        (directory / "images" / name / "templates/default.vtmp").write_text(template)
     env = {
-        f"VELOCITY_{key}": str(folder / name)
+        f"VELOCITY_{key}": str(directory / name)
         for key, name in (("IMAGE_PATH", "images"), ("BUILD_DIR", "build"), ("CONFIG_DIR", "config"))
     }
 
@@ -75,24 +75,24 @@ def velocity(ground):
             "build",
             name,
             "--name=out",
-            cwd=folder,
+            cwd=directory,
             env=env,
         )
 
-    cold = {"cold, s": build("jax"), "SIF, MB": megabytes(folder / "out.sif")}
+    cold = {"cold, s": build("jax"), "SIF, MB": megabytes(directory / "out.sif")}
     return cold | {"one package added, s": build("small"), "unchanged, s": build("small")}
 
 
 def docker_then_convert(ground):
-    folder = ground.empty("docker")
-    (folder / "Dockerfile").write_text(hpccm_recipe(ground, "docker"))
+    directory = ground.empty("docker")
+    (directory / "Dockerfile").write_text(hpccm_recipe(ground, "docker"))
     with private_dockerd() as daemon:
         docker = (docker_client(), "--host", daemon.address)
         ground.timed(*docker, "import", ground.base.with_suffix(".tar"), "bench-base")
         seconds = ground.timed(
-            *docker, "build", "--network=host", "--tag=bench", folder, env={"DOCKER_BUILDKIT": "0"}
+            *docker, "build", "--network=host", "--tag=bench", directory, env={"DOCKER_BUILDKIT": "0"}
         )
-        seconds += ground.timed(*docker, "save", "--output", folder / "image.tar", "bench")
+        seconds += ground.timed(*docker, "save", "--output", directory / "image.tar", "bench")
     convert = (ground.apptainer.program, "build", "--disable-cache")
-    seconds += ground.timed(*convert, folder / "sif", f"docker-archive:{folder}/image.tar")
-    return {"cold, s": seconds, "SIF, MB": megabytes(folder / "sif")}
+    seconds += ground.timed(*convert, directory / "sif", f"docker-archive:{directory}/image.tar")
+    return {"cold, s": seconds, "SIF, MB": megabytes(directory / "sif")}

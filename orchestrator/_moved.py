@@ -17,87 +17,281 @@ from typing import Any, TypeVar
 
 # Modules that no longer exist, as "old.module": "new.module".
 MODULES: dict[str, str] = {
-    # Rendering, components and engines
-    # ---
-    # Commands, plans and reports
+    "artifact": "model.artifact",
+    "audit.compilers": "audit.rules.compilers",
+    "audit.contents": "audit.image.detection",
+    "audit.elf": "audit.binary.elf",
+    "audit.fit": "audit.rules.machines",
+    "audit.frameworks": "audit.image.frameworks",
+    "audit.kernels": "audit.binary.kernels",
+    "audit.libraries": "audit.rules.libraries",
+    "audit.loader": "audit.binary.loader",
+    "audit.partners": "audit.rules.dependencies",
+    "audit.pythons": "audit.image.pythons",
+    "audit.startup": "audit.image.startup",
+    "audit.subject": "audit.image.audited_image",
+    "audit.targets": "audit.rules.targets",
+    "audit.variables": "audit.image.variables",
+    "bases": "images.bases",
+    "batch": "slurm",
+    "batch.array": "slurm.array",
+    "batch.script": "slurm.array_script",
+    "batch.slurm": "slurm.client",
     "cache": "commands.clean",
     "cli.delivering": "commands.delivery",
     "cli.hints": "commands.selection",
     "cli.selection": "commands.selection",
+    "components.assemble": "components._core.assembly",
+    "components.extras": "components._core.user_packages",
+    "components.fit": "components._core.platform_checks",
+    "components.partners": "components._core.defaults",
+    "components.resolve": "components._core.resolve",
+    "components.rules": "components._core.rules",
+    "components.stack": "components._core.stack",
+    "deliver.daemon": "deliver.registry.daemon",
+    "deliver.native": "deliver.deploy.no_container",
+    "deliver.oras": "deliver.registry.oras",
+    "deliver.pull": "deliver.registry.pull",
+    "deliver.push": "deliver.registry.push",
+    "deliver.release": "deliver.deploy.release",
+    "deliver.remote": "deliver.deploy.remote",
+    "deliver.signing": "deliver.registry.signing",
+    "deliver.transfer": "deliver.deploy.transfer",
+    "doctor": "commands.doctor",
+    "doctor.machine": "commands.doctor.host_checks",
+    "doctor.profile": "commands.doctor.site_comparison",
+    "document": "parsing.yaml_nodes",
+    "engines.apptainer_build": "engines.apptainer.build",
+    "engines.apptainer_runner": "engines.apptainer.run",
+    "engines.bootstrap": "engines.rootfs.bootstrap",
+    "engines.bzip2": "engines.apptainer.bzip2",
+    "engines.copies": "engines.apptainer.snapshot_diff",
+    "engines.docker_bases": "engines.docker.base_image",
+    "engines.docker_build": "engines.docker.build",
+    "engines.docker_client": "engines.docker.client",
+    "engines.docker_floor": "engines.docker.stage",
+    "engines.docker_runner": "engines.docker.run",
+    "engines.fallback": "engines.rootfs.fallback",
+    "engines.furnishing": "engines.rootfs.metadata",
+    "engines.gpus": "host.gpus",
+    "engines.importing": "engines.rootfs.base_import",
+    "engines.jail": "engines.apptainer.sandbox",
+    "engines.layer_floor": "engines.apptainer.stage",
+    "engines.layers": "engines.apptainer.layer_cache",
+    "engines.order": "engines.request",
+    "engines.prefetch": "engines.apptainer.prefetch",
+    "engines.rootless": "engines.apptainer.rootless",
+    "engines.steps": "engines.stages",
+    "engines.tools": "tools.conda",
+    "engines.workbench": "engines.build_dir",
+    "facts.bases": "facts.systems",
+    "files": "host.files",
+    "fingerprint": "host.digests",
+    "inputs": "build.digest",
+    "lending": "host.passthrough",
+    "lock.remote": "lock.revisions",
+    "process": "host.process",
+    "recipe": "model.recipe",
+    "records": "images.store",
+    "reference": "images.reference",
+    "registry": "images.registry",
+    "registry.credentials": "images.registry.credentials",
+    "registry.repository": "images.registry.repository",
+    "render.commands": "model.shell",
+    "render.folder": "render.tree",
+    "render.modulefile": "slurm.modulefile",
+    "render.sbatch": "slurm.job_script",
+    "render.sbatch_parts": "slurm.quoting",
+    "render.wrappers": "slurm.wrappers",
+    "retry": "diagnose.retry",
+    "sbom": "build.sbom",
+    "scripts": "model.scripts",
+    "scripts.bytecode": "model.scripts.bytecode",
+    "scripts.conda_client": "model.scripts.conda_client",
+    "sif": "images.sif",
+    "sif.blocks": "images.sif.write.blocks",
+    "sif.container": "images.sif.container",
+    "sif.image": "images.sif.write.image",
+    "sif.layer": "images.sif.write.layer",
+    "sif.layout": "images.sif.write.layout",
+    "sif.listing": "images.sif.write.listing",
+    "sif.reader": "images.sif.read.file_tree",
+    "sif.reader_squashfs": "images.sif.read.squashfs",
+    "sif.squashfs": "images.sif.write.tables",
+    "sif.store": "images.sif.write.packed",
+    "sif.summary": "images.sif.write.inspection",
+    "sites.allocation": "slurm.allocation",
+    "sites.fit": "sites.modules",
+    "sites.kinds": "parsing.schema",
+    "sites.site": "sites.model",
+    "smoke.proving": "smoke.runner",
     "standing": "commands.status",
+    "streams": "host.streams",
+    "task": "host.task",
+    "textfile": "parsing.textfile",
     "touched": "commands.changed",
+    "units": "parsing.units",
+    "unpack": "host.archive",
+    "wheels": "tools.uv",
     "workflow": "commands.build",
-    # ---
-    # Sites, delivery and the matrix
-    # ---
-    # Tests, audits and everything else
-    # ---
 }
 
 # Names that were renamed or went to another module, as "old.module:name": "new.module:name".
 # The target may be an adapter in this file, as in "_moved:adapter".
 NAMES: dict[str, str] = {
-    # Rendering, components and engines
-    # ---
-    # Commands, plans and reports
+    "artifact:Profile": "model.artifact:ImageSpec",
+    "artifact:Proof": "model.artifact:TestRun",
+    "audit.checks:Aim": "audit.checks:AuditTarget",
+    "audit.contents:Contents": "audit.image.detection:ImageContents",
+    "audit.contents:profile": "audit.image.detection:image_spec",
+    "audit.elf:Damaged": "audit.binary.elf:DamagedBinary",
+    "audit.elf:Foreign": "audit.binary.elf:ForeignBinary",
+    "audit.frameworks:table": "_moved:audit_table",
+    "audit.kernels:Code": "audit.binary.kernels:GpuCode",
+    "audit.kernels:fit": "audit.binary.kernels:best_match",
+    "audit.loader:Fault": "audit.binary.loader:LoadFailure",
+    "audit.subject:Subject": "audit.image.audited_image:AuditedImage",
+    "bases:Kind": "images.bases:BaseKind",
+    "batch.array:Result": "slurm.array:TaskResult",
+    "batch.array:spread": "slurm.array:run_array",
+    "batch.script:Errand": "slurm.array_script:ArrayTask",
+    "batch:spread": "slurm:run_array",
     "build:Build": "_moved:Build",
+    "build:Options": "build.builder:BuildOptions",
+    "cache:Entry": "commands.clean:CacheEntry",
     "cli.delivering:NoContainer": "cli.options:NoContainer",
     "cli.delivering:NoHttps": "cli.options:NoHttps",
     "cli.delivering:SelectOrSif": "cli.options:SelectOrSif",
     "cli.delivering:built_images": "_moved:built_images",
     "cli.delivering:misfits": "sites.compat:delivery_warnings",
     "cli.delivering:pulled_image": "_moved:pulled_image",
+    "cli.explain:Log": "cli.explain:LogArgument",
     "cli.hints:build_command": "_moved:build_command",
+    "cli.options:Engine": "cli.options:EngineChoice",
+    "cli.options:MATRIX_FILE": "commands:MATRIX_FILE",
     "cli.options:failure": "_moved:failure_fields",
+    "cli.options:finish": "cli.options:exit_if",
+    "cli.options:working": "cli.options:progress_task",
     "cli.selection:choose": "_moved:choose",
     "cli.selection:sites_of": "_moved:sites_of",
+    "cli.test:Gpu": "cli.test:GpuChoice",
     "cli.test:Outcome": "commands.test:SmokeReport",
     "cli.test:Request": "_moved:SmokeRequest",
     "cli.test:Subject": "commands.test:SmokeTarget",
     "cli.test:run_here": "_moved:run_smoke_request",
-    "engines.order:BOOTSTRAPPED": "artifact:BOOTSTRAPPED",
-    "report.summary:Result": "_moved:JsonResult",
-    "report.summary:show_builds": "_moved:show_builds",
-    "report.summary:write_job_summary": "_moved:write_job_summary",
-    "standing:standing": "_moved:standing",
-    "workflow:Outcome": "commands.results:Outcome",
-    "workflow:Plan": "_moved:BuildSettingsWithSites",
-    "workflow:build_all": "_moved:build_all",
-    # ---
-    # Sites, delivery and the matrix
+    "components.resolve:parts_of": "components._core.resolve:contributions_of",
+    "components.resolve:resolve": "components._core.resolve:stack_of",
+    "components.stack:Part": "components._core.stack:Contribution",
+    "deliver.deploy:Deployed": "deliver.deploy.publish:Deployed",
+    "deliver.deploy:deploy": "deliver.deploy.publish:deploy",
+    "deliver.native:native_release": "deliver.deploy.no_container:no_container_release",
+    "deliver.oras:get_papers": "deliver.registry.oras:get_attachments",
+    "deliver.oras:put_papers": "deliver.registry.oras:put_attachments",
+    "deliver.transfer:Large": "deliver.deploy.transfer:LargeFile",
+    "engines.apptainer:Apptainer": "tools.apptainer:Apptainer",
+    "engines.apptainer_build:mending": "engines.apptainer.build:retry_if_corrupt",
+    "engines.apptainer_build:seal": "engines.apptainer.build:write_sif",
+    "engines.docker_floor:DockerFloor": "engines.docker.stage:DockerStageBuilder",
+    "engines.furnishing:describe": "engines.rootfs.metadata:write_top_layer",
+    "engines.furnishing:file": "engines.rootfs.metadata:write_file",
+    "engines.furnishing:folder": "engines.rootfs.metadata:make_directory",
+    "engines.furnishing:furnish": "engines.rootfs.metadata:add_metadata",
+    "engines.launch:Contents": "engines.launch:ImageFiles",
+    "engines.layer_floor:LayerFloor": "engines.apptainer.stage:OverlayStageBuilder",
+    "engines.layers:layers_folder": "engines.apptainer.layer_cache:layers_directory",
+    "engines.order:BOOTSTRAPPED": "model.artifact:BOOTSTRAPPED",
+    "engines.order:Built": "engines.request:BuildResult",
+    "engines.order:Order": "engines.request:BuildRequest",
+    "engines.steps:Assembly": "engines.stages:StageRunner",
+    "engines.steps:Floor": "engines.stages:StageBuilder",
+    "engines.steps:Ground": "engines.stages:Builder",
+    "engines.workbench:Job": "engines.build_dir:BuildStep",
+    "errors:Overdue": "errors:Timeout",
+    "facts.tables:table": "facts.tables:load_table",
+    "facts.versions:Span": "facts.versions:VersionRange",
+    "facts.versions:cut": "facts.versions:truncate",
+    "facts.versions:span": "facts.versions:version_range",
+    "host:Host": "host.machine:Host",
+    "host:file_system": "host.machine:file_system",
+    "host:free_bytes": "host.machine:free_bytes",
+    "host:is_networked": "host.machine:is_networked",
+    "host:require_space": "host.machine:require_space",
+    "matrix.expand:cells": "matrix.expand:combinations",
+    "matrix.expand:pinned_cells": "matrix.expand:pinned_combinations",
+    "matrix.image:Cell": "matrix.image:Combination",
     "matrix.image:MAX_RULES": "matrix.axes:MAX_RULES",
     "matrix.image:axis_name": "matrix.axes:axis_name",
     "matrix.image:axis_value": "matrix.axes:axis_value",
     "matrix.packages:read_packages": "matrix.keys:read_packages",
+    "matrix.select:aimed_at": "matrix.select:for_site",
     "matrix.values:compression": "_moved:read_compression",
+    "matrix.variants:Blueprint": "matrix.variants:VariantFactory",
     "matrix.variants:Value": "_moved:Value",
+    "model:Check": "model.findings:Check",
+    "model:Finding": "model.findings:Finding",
+    "model:Variant": "model.variant:Variant",
+    "model:Vendor": "model.variant:Vendor",
+    "model:status_of": "model.findings:status_of",
+    "process:Clock": "host.process:Deadline",
+    "recipe:WORKBENCH": "model.recipe:BUILD_DIR",
+    "records:images_folder": "images.store:images_directory",
+    "records:wheels_folder": "images.store:wheels_directory",
+    "records:with_proof": "images.store:with_test_run",
+    "render.commands:installers_stage": "render.stages:installers_stage",
+    "render.commands:stock_stages": "render.stages:stock_stages",
+    "render.folder:scripts_folder": "render.tree:scripts_directory",
+    "render.folder:variant_folder": "render.tree:variant_directory",
     "render.sbatch:FIND_MODULE": "_moved:JOB_FIND_MODULE",
+    "render.sbatch:native_job_script": "slurm.job_script:no_container_job_script",
+    "render.sbatch:opening": "_moved:job_opening",
+    "render.sbatch:prologue": "_moved:job_prologue",
     "render.sbatch_parts:BIND_FLAG": "_moved:JOB_BIND_FLAG",
     "render.sbatch_parts:CACHE": "_moved:JOB_CACHE",
     "render.sbatch_parts:CACHE_VARIABLES": "_moved:JOB_CACHE_VARIABLES",
     "render.sbatch_parts:FAIL": "_moved:JOB_FAIL",
     "render.sbatch_parts:MAKE_CACHE": "_moved:JOB_MAKE_CACHE",
-    "render.wrappers:LITERAL": "_moved:JOB_LITERAL",
-    "render.sbatch:opening": "_moved:job_opening",
-    "render.sbatch:prologue": "_moved:job_prologue",
     "render.sbatch_parts:binds": "_moved:job_binds",
     "render.sbatch_parts:collect": "_moved:job_collect",
     "render.sbatch_parts:exports": "_moved:job_exports",
     "render.sbatch_parts:runtime": "_moved:job_runtime",
-    # ---
-    # Tests, audits and everything else
-    "audit.frameworks:table": "_moved:audit_table",
+    "render.wrappers:LITERAL": "_moved:JOB_LITERAL",
+    "report.console:say": "report.console:print_out",
+    "report.console:tell": "report.console:print_err",
+    "report.summary:Result": "_moved:JsonResult",
+    "report.summary:show_builds": "_moved:show_builds",
+    "report.summary:write_job_summary": "_moved:write_job_summary",
+    "retry:Result": "diagnose.retry:T",
+    "scripts:FOLDER": "model.scripts:DIRECTORY",
+    "sif.blocks:Job": "images.sif.write.blocks:CompressionJob",
+    "sif.container:Partition": "images.sif.container:SifPartition",
+    "sif.layer:CorruptLayer": "images.sif.write.listing:CorruptLayer",
+    "sif.listing:Entry": "images.sif.write.listing:LayerEntry",
+    "sif.listing:Node": "images.sif.write.listing:MergedEntry",
+    "sif.reader:Entry": "images.sif.read.file_tree:TreeEntry",
+    "sif.reader:folder": "images.sif.read.file_tree:directory",
+    "sif.store:Run": "images.sif.write.packed:BlockRun",
+    "sif.store:Store": "images.sif.write.packed:PackedLayer",
+    "sites.allocation:Request": "slurm.allocation:JobRequest",
     "smoke.plan:FRAMEWORKS": "_moved:RELEASED_FRAMEWORKS",
-    # ---
+    "smoke.proving:prove": "smoke.runner:run_smoke_tests",
+    "smoke.session:Result": "smoke.session:StepResult",
+    "smoke.session:Step": "smoke.session:SessionStep",
+    "smoke.suites.harness:Check": "smoke.suites.harness:CheckFunction",
+    "smoke.suites.harness:Seen": "smoke.suites.harness:Result",
+    "smoke.suites.harness:Setting": "smoke.suites.harness:Config",
+    "smoke:prove": "smoke:run_smoke_tests",
+    "standing:Standing": "commands.status:VariantStatus",
+    "standing:standing": "_moved:standing",
+    "task:Result": "host.task:T",
+    "touched:touched_since": "commands.changed:variants_changed_since",
+    "workflow:Outcome": "commands.results:Outcome",
+    "workflow:Plan": "_moved:BuildSettingsWithSites",
+    "workflow:build_all": "_moved:build_all",
 }
 
 
 # Adapters take the released arguments and call today's code, which they import inside the function.
 
-# Adapters for rendering, components and engines
-
-
-# Adapters for commands, plans and reports
 
 JsonResult = Mapping[str, Any]
 
@@ -122,15 +316,15 @@ class SmokeRequest:
 
 class Build:
     def __init__(self, variant: Any, recipe: Any, profile: Any, options: Any, locker: Any, host: Any) -> None:
+        from orchestrator.images.store import log_path
         from orchestrator.plan import Plan
-        from orchestrator.records import log_path
 
         self.attempts, self.log = 0, log_path(variant.root, variant.id, "build")
         self._plan, self._arguments = Plan.of(variant, {}), (options, locker, host)
         vars(self._plan).update(recipe=recipe, spec=profile)
 
     def run(self, task: Any) -> Any:
-        from orchestrator.build import ImageBuilder
+        from orchestrator.build.builder import ImageBuilder
         from orchestrator.commands.render import render_variant
 
         builder = ImageBuilder(self._plan, *self._arguments, task)
@@ -201,9 +395,9 @@ def pulled_image(select: Any) -> Any:
 
 
 def failure_fields(error: Any, host: Any) -> Any:
-    from orchestrator.commands.results import Failure
+    from orchestrator.commands.results import FailureReport
 
-    failure = Failure.of(error, host)
+    failure = FailureReport.of(error, host)
     return vars(failure) | {"lines": list(failure.lines)}
 
 
@@ -220,8 +414,6 @@ def write_job_summary(results: Any, host: Any) -> None:
 
     append_builds_to_job_summary([*map(BuildReport.from_json, results)], host)
 
-
-# Adapters for sites, delivery and the matrix
 
 JOB_FIND_MODULE = ("# shellcheck source=/dev/null", "type module >/dev/null 2>&1 || . /etc/profile || true")
 JOB_BIND_FLAG = '${binds:+--bind "$binds"}'
@@ -245,7 +437,7 @@ def read_compression(node: Any) -> Any:
 
 
 def _template_lines(part: str, **values: object) -> list[str]:
-    from orchestrator.render.templates import render_template
+    from orchestrator.slurm.templates import render_template
 
     return render_template(f"parts/{part}.sh.j2", **values).splitlines()
 
@@ -276,19 +468,17 @@ def job_runtime(site: Any) -> tuple[list[str], str]:
     return ([], site.runtime) if site.runtime else (_template_lines("runtime"), '"$runtime"')
 
 
-# Adapters for tests, audits and everything else
-
 RELEASED_FRAMEWORKS = ("jax", "tensorflow", "pytorch", "cupy", "numba")
 
 
 def audit_table(name: str) -> object:
     """Return one of the audit's tables. `frameworks` was a single table for all frameworks."""
-    from orchestrator.facts.tables import table
+    from orchestrator.facts.tables import load_table
 
     if name != "frameworks":
-        return table(f"audit/{name}")
-    own = {key: table(f"audit/{key}") for key in RELEASED_FRAMEWORKS}
-    tables = (table("audit/frameworks"), *own.values())
+        return load_table(f"audit/{name}")
+    own = {key: load_table(f"audit/{key}") for key in RELEASED_FRAMEWORKS}
+    tables = (load_table("audit/frameworks"), *own.values())
     return {
         "framework": {key: each["framework"] for key, each in own.items()},
         "build": [{"framework": key, **build} for key, each in own.items() for build in each["build"]],
@@ -309,9 +499,10 @@ def _look_up(module: str, name: str) -> object:
         return getattr(import_module(_PREFIX + path), attribute)
     if f"{module}.{name}" in MODULES:
         return import_module(f"{_PREFIX}{module}.{name}")
-    if module in MODULES and name == "__all__":
+    if name == "__all__":
         old = [key.partition(":")[2] for key in NAMES if key.startswith(f"{module}:")]
-        return [*old, *(key for key in vars(import_module(_PREFIX + MODULES[module])) if key[0] != "_")]
+        current = import_module(_PREFIX + MODULES.get(module, module))
+        return [*old, *(key for key in vars(current) if not key.startswith("_"))]
     if module in MODULES and not name.startswith("__"):
         return getattr(import_module(_PREFIX + MODULES[module]), name)
     raise AttributeError(f"module '{_PREFIX}{module}' has no attribute '{name}'")

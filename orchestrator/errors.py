@@ -53,7 +53,7 @@ class CommandError(OrchError):
         self.output = tuple(output)
 
 
-class Overdue(CommandError):
+class Timeout(CommandError):
     """A program was stopped because it timed out. Its output does not explain the failure."""
 
 

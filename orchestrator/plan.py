@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator import components
-from orchestrator.artifact import Profile
-from orchestrator.components.resolve import parts_of, resolve
-from orchestrator.components.stack import Part, Stack
-from orchestrator.model import Finding, Variant
-from orchestrator.recipe import Recipe
+from orchestrator.components._core.resolve import contributions_of, stack_of
+from orchestrator.components._core.stack import Contribution, Stack
+from orchestrator.model.artifact import ImageSpec
+from orchestrator.model.findings import Finding
+from orchestrator.model.recipe import Recipe
+from orchestrator.model.variant import Variant
 from orchestrator.sites import Site
 
 if TYPE_CHECKING:
@@ -29,13 +30,13 @@ class Plan:
 
     variant: Variant
     stack: Stack
-    parts: Mapping[str, Part]  # what each component contributes to the image
+    parts: Mapping[str, Contribution]  # what each component contributes to the image
 
     @classmethod
     def of(cls, variant: Variant, sites: Mapping[str, Site]) -> Plan:
         """Resolve the variant. This needs no network and no container engine."""
-        stack = resolve(variant, sites)
-        return cls(variant=variant, stack=stack, parts=parts_of(stack))
+        stack = stack_of(variant, sites)
+        return cls(variant=variant, stack=stack, parts=contributions_of(stack))
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -43,7 +44,7 @@ class Plan:
         return components.recipe_of(self.stack, self.parts)
 
     @cached_property
-    def spec(self) -> Profile:
+    def spec(self) -> ImageSpec:
         """Return what the image is meant to hold and to run on."""
         return components.spec_of(self.stack)
 

@@ -1,20 +1,24 @@
 """Rules and fixtures for the whole suite."""
 
 import os
+import shutil
 import signal
 
 import platformdirs
 import pytest
 from hypothesis import settings
 
-from orchestrator.engines.apptainer import Apptainer
-from orchestrator.engines.tools import conda_tool
-from orchestrator.host import Host
-from orchestrator.task import Task
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.tools.apptainer import Apptainer
+from orchestrator.tools.conda import conda_tool
 from tests.support.cli import Orch
 from tests.support.dockerd import private_dockerd
 from tests.support.programs import need
 from tests.support.projects import tiny_base
+from tests.support.registry import private_registry
+from tests.support.slurm import private_slurm
+from tests.support.sshd import private_sshd
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -58,7 +62,7 @@ def apptainer136(host):
 @pytest.fixture(scope="session")
 def base(host):
     """A Debian 13 root file system, as a tar."""
-    from orchestrator.engines.bootstrap import bootstrap
+    from orchestrator.engines.rootfs.bootstrap import bootstrap
 
     need("apt-get")
     return bootstrap("trixie", host, Task())
@@ -74,3 +78,31 @@ def dockerd():
 def tiny(tmp_path_factory):
     """A base that builds in a moment, for tests that need no package manager."""
     return tiny_base(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def upstream(tmp_path):
+    (tmp_path / "upstream").mkdir()
+    return tmp_path / "upstream"
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("registry")
+    with private_registry(directory) as server:
+        yield server
+    shutil.rmtree(directory)
+
+
+@pytest.fixture(scope="session")
+def sshd(tmp_path_factory):
+    with private_sshd(tmp_path_factory.mktemp("sshd")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def slurm(host, apptainer136):
+    """Its nodes have Frontier's Apptainer, which also answers to the name `singularity`."""
+    flags = {f"APPTAINER_{flag[2:].upper()}": "1" for flag in apptainer136.exec_flags}
+    with private_slurm({**host.environ, "PATH": apptainer136.env["PATH"], **flags}) as cluster:
+        yield cluster

@@ -20,8 +20,8 @@ from pathlib import Path
 from bench.faults import score
 from bench.faults.score import Fault, Trial
 from orchestrator import audit
-from orchestrator.artifact import Profile
-from orchestrator.host import Host
+from orchestrator.host.machine import Host
+from orchestrator.model.artifact import ImageSpec
 
 WORKLOADS = Path(__file__).with_name("workloads.py")
 SUITES = Path(__file__).parents[2] / "orchestrator/smoke/suites"
@@ -80,7 +80,7 @@ def trial(places: dict[str, str], fault: Fault, stack: str) -> Trial:
         breakage = score.breakage(_run(root, [sys.executable, "-P", str(WORKLOADS), stack], env, WITH_GPU))
         on_gpu = _failures(_run(root, [*suite, f"--mark={MARK}"], env, WITH_GPU))
         reported = _failures(_run(root, [*suite, f"--mark={MARK}", "--gpu=off"], env, WITHOUT_GPU))
-        profile = Profile(versions={stack: ""}, vendor="nvidia", gpus=(places["TARGET"],))
+        profile = ImageSpec(versions={stack: ""}, vendor="nvidia", gpus=(places["TARGET"],))
         findings = audit.audit(root, profile=profile, sites=(), host=Host({}), env=env)
     if errors := [finding.message for finding in findings if finding.level == "error"]:
         reported["audit"] = errors[0]

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from bench.faults import score
 from bench.faults.score import Fault, Trial
-from orchestrator import files
-from orchestrator.engines.apptainer import Apptainer
-from orchestrator.host import Host
-from orchestrator.task import Task
+from orchestrator.host import files
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.tools.apptainer import Apptainer
 from tests.rocm import emulated, installation
 
 REPOSITORY = Path(__file__).parents[2]

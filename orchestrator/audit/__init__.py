@@ -7,11 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator import facts
-from orchestrator.artifact import Profile
-from orchestrator.audit import checks, contents, frameworks, subject
-from orchestrator.audit.subject import opened
-from orchestrator.host import Host
-from orchestrator.model import Finding
+from orchestrator.audit import checks
+from orchestrator.audit.image import audited_image, detection
+from orchestrator.audit.image.audited_image import opened
+from orchestrator.audit.image.frameworks import auditable
+from orchestrator.host.machine import Host
+from orchestrator.model.artifact import ImageSpec
+from orchestrator.model.findings import Finding
 from orchestrator.sites import Site
 
 __all__ = ["audit", "detect", "opened", "unaudited"]
@@ -20,23 +22,23 @@ _DEFINITION = "/.singularity.d/Singularity"
 _LEVELS = ("error", "warning", "info")
 
 
-def detect(path: Path, host: Host) -> Profile:
+def detect(path: Path, host: Host) -> ImageSpec:
     """Detect an image's contents from its files and from any labels that orch gave it."""
     with opened(path) as tree:
-        found = contents.of(subject.find(path, tree, host, None, None))
-        return contents.profile(found, subject.labels(tree))
+        found = detection.of(audited_image.find(path, tree, host, None, None))
+        return detection.image_spec(found, audited_image.labels(tree))
 
 
-def unaudited(profile: Profile) -> list[str]:
+def unaudited(profile: ImageSpec) -> list[str]:
     """Return the image's frameworks that the audit cannot check."""
     named = (name for name in facts.frameworks() if name in profile.versions)
-    return [name for name in named if name not in frameworks.auditable()]
+    return [name for name in named if name not in auditable()]
 
 
 def audit(
     path: Path,
     *,
-    profile: Profile | None,
+    profile: ImageSpec | None,
     sites: Sequence[Site],
     host: Host,
     env: Mapping[str, str] | None = None,
@@ -51,24 +53,24 @@ def audit(
     release, if there is one.
     """
     with opened(path) as tree:
-        labels = subject.labels(tree)
-        release = profile.host_rocm if profile else contents.host_rocm(labels)
+        labels = audited_image.labels(tree)
+        release = profile.host_rocm if profile else detection.host_rocm(labels)
         rocm = rocm or (host.rocm(release) if release else None)
-        audited = subject.find(path, tree, host, env, rocm)
-        found = contents.of(audited)
-        meant = profile or contents.profile(found, labels)
+        audited = audited_image.find(path, tree, host, env, rocm)
+        found = detection.of(audited)
+        meant = profile or detection.image_spec(found, labels)
         at_sites = [gpu for site in sites for gpu in site.gpus]
         targets = tuple(dict.fromkeys(gpus or (profile.gpus if profile else ()) or at_sites or meant.gpus))
         vendor = meant.vendor or next(map(facts.gpu_vendor, targets), None)
-        aim = checks.Aim(
+        audit_target = checks.AuditTarget(
             profile=replace(meant, gpus=targets, vendor=vendor),
             is_stated=profile is not None or "id" in labels,
             sites=sites,
             absent_rocm=None if rocm else release,
         )
-        findings = dict.fromkeys(checks.check(audited, found, aim, host))
-        if not aim.is_stated and (definition := tree.text(_DEFINITION)):
-            from orchestrator.audit import origin  # spython is slow to import
+        findings = dict.fromkeys(checks.check(audited, found, audit_target, host))
+        if not audit_target.is_stated and (definition := tree.text(_DEFINITION)):
+            from orchestrator.audit.image import origin  # spython is slow to import
 
             findings |= dict.fromkeys(origin.describe(definition, _DEFINITION))
     return tuple(sorted(findings, key=lambda finding: _LEVELS.index(finding.level)))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from orchestrator.cli import options
 from orchestrator.commands.selection import Selector
-from orchestrator.host import Host
+from orchestrator.host.machine import Host
 from orchestrator.report import console
 
 EXAMPLES = ("orch audit jax-rocm --site frontier", "orch audit image.sif --gpus V100,gfx90a")
@@ -40,7 +40,7 @@ def audit(
 
     host, selector = Host.current(), Selector(select or (), file, settings or (), everything, site)
     names = [word.strip() for text in gpus or () for word in text.split(",") if word.strip()]
-    with options.working(host) as task:
+    with options.progress_task(host) as task:
         reports = audit(
             selector, gpus=names, rocm=rocm, engine=options.engine_name(engine), host=host, task=task
         )
@@ -48,6 +48,6 @@ def audit(
         console.show_json(vars(report) | {"status": report.status} for report in reports)
     else:
         for report in reports:
-            console.say(report.id, report.status)
+            console.print_out(report.id, report.status)
             console.show_findings(report.findings)
-    options.finish(failed=any(report.status == "error" for report in reports))
+    options.exit_if(failed=any(report.status == "error" for report in reports))

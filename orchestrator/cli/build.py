@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from orchestrator import units
 from orchestrator.cli import options
 from orchestrator.cli.options import flag, value
 from orchestrator.commands.selection import Selector
-from orchestrator.host import Host
+from orchestrator.host.machine import Host
+from orchestrator.parsing import units
 from orchestrator.report import console
 
 EXAMPLES = (
@@ -27,9 +27,9 @@ def build(
     everything: options.All = False,
     site: options.SiteName = None,
     engine: Annotated[
-        options.Engine,
+        options.EngineChoice,
         value("ENGINE", "Build with apptainer or docker. Use docker for Podman too.", "--engine"),
-    ] = options.Engine.apptainer,
+    ] = options.EngineChoice.apptainer,
     jobs: Annotated[int | None, value("N", "Build N variants at once.", "--jobs", "-j", min=1)] = None,
     retries: options.Retries = 3,
     timeout: Annotated[str | None, value("TIME", "Limit each attempt to this time, such as 90m.")] = None,
@@ -56,13 +56,13 @@ def build(
     job_settings: options.JobSettings = None,
 ) -> None:
     """Check, lock, render, build and smoke-test the images."""
-    from orchestrator.build import Options
+    from orchestrator.build.builder import BuildOptions
     from orchestrator.commands.build import BuildSettings, build
     from orchestrator.commands.slurm import SlurmOptions, read_settings
     from orchestrator.report import summary
 
     host, selector = Host.current(), Selector(select or (), file, settings or (), everything, site)
-    per_image = Options(
+    per_image = BuildOptions(
         engine=engine.value,
         sif=sif,
         retries=retries,
@@ -77,7 +77,7 @@ def build(
     if job_settings:
         how = read_settings(job_settings, BuildSettings.from_json)
     queue = SlurmOptions(account=account, partition=partition, time=walltime) if slurm else None
-    with options.working(host, verbose=verbose) as task:
+    with options.progress_task(host, verbose=verbose) as task:
         reports = build(selector, how, slurm=queue, host=host, task=task)
 
     if as_json:
@@ -86,7 +86,9 @@ def build(
         summary.show_build_reports(reports)
         if others := selector.selection.passed_over:
             pins = " ".join(f"--set {setting}" for setting in selector.settings)
-            console.say(f"these images match too, and are built when named: {', '.join(others)}", "note")
-            console.say(f"orch build {others[0]} {pins}", "for example", indent=2)
+            console.print_out(
+                f"these images match too, and are built when named: {', '.join(others)}", "note"
+            )
+            console.print_out(f"orch build {others[0]} {pins}", "for example", indent=2)
     summary.append_builds_to_job_summary(reports, host)
     raise typer.Exit(max((report.failure.exit_status for report in reports if report.failure), default=0))

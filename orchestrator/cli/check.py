@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from orchestrator.cli import options
 from orchestrator.commands.selection import Selector
-from orchestrator.model import Finding, status_of
+from orchestrator.model.findings import Finding, status_of
 from orchestrator.report import console
 
 EXAMPLES = ("orch check jax-rocm --set rocm=6.3.1 --site frontier",)
@@ -33,7 +33,7 @@ def check(
         )
     else:
         _show({each.variant.id: each.findings for each in reports})
-    options.finish(failed=any(each.status == "error" for each in reports))
+    options.exit_if(failed=any(each.status == "error" for each in reports))
 
 
 def _show(found: Mapping[str, Sequence[Finding]]) -> None:
@@ -47,10 +47,12 @@ def _show(found: Mapping[str, Sequence[Finding]]) -> None:
         groups.setdefault(tuple(names), []).append(finding)
     for ids, group in groups.items():
         more = f" and {len(ids) - _MOST_IDS} more" if len(ids) > _MOST_IDS else ""
-        console.say(", ".join(ids[:_MOST_IDS]) + more)
+        console.print_out(", ".join(ids[:_MOST_IDS]) + more)
         console.show_findings(group)
-        console.say()
+        console.print_out()
     statuses = {name: status_of(list(findings)) for name, findings in found.items()}
     console.show_table(("variant", "status"), statuses.items())
     if len(statuses) > _MOST_IDS:
-        console.say(", ".join(f"{count} {status}" for status, count in Counter(statuses.values()).items()))
+        console.print_out(
+            ", ".join(f"{count} {status}" for status, count in Counter(statuses.values()).items())
+        )

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Annotated
 
-from orchestrator import units
 from orchestrator.cli import options
-from orchestrator.host import Host
+from orchestrator.host.machine import Host
+from orchestrator.parsing import units
 from orchestrator.report import console
 
 EXAMPLES = ("orch clean --max-size 20G",)
@@ -22,11 +22,11 @@ def clean(
     ] = None,
     everything: Annotated[bool, options.flag("--all", "Empty the cache. Built images are kept.")] = False,
     engine: Annotated[
-        options.Engine,
+        options.EngineChoice,
         options.value(
             "ENGINE", "With docker and --all, also remove the steps cached in the daemon.", "--engine"
         ),
-    ] = options.Engine.apptainer,
+    ] = options.EngineChoice.apptainer,
     as_json: options.Json = False,
 ) -> None:
     """Show what the cache holds, and prune it."""
@@ -35,8 +35,8 @@ def clean(
     host = Host.current()
     limit = 0 if everything else units.parse_size(max_size) if max_size else None
     found = prune(host, limit)
-    if everything and engine == options.Engine.docker:
-        console.tell(f"removed {len(list(prune_docker(host)))} cached steps and volumes from Docker")
+    if everything and engine == options.EngineChoice.docker:
+        console.print_err(f"removed {len(list(prune_docker(host)))} cached steps and volumes from Docker")
     if as_json:
         console.show_json(map(asdict, found))
         return
@@ -62,4 +62,4 @@ def clean(
     advice = (
         "prune it with --max-size SIZE, or --all" if limit is None else f"{units.format_size(freed)} freed"
     )
-    console.say(f"{host.home} holds {left}; {advice}")
+    console.print_out(f"{host.home} holds {left}; {advice}")

@@ -6,13 +6,13 @@ import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
-from orchestrator.artifact import Artifact
 from orchestrator.cli import options
 from orchestrator.cli.options import flag, value
 from orchestrator.commands.selection import Selector
-from orchestrator.host import Host
+from orchestrator.host.machine import Host
+from orchestrator.model.artifact import Artifact
+from orchestrator.parsing.units import format_size
 from orchestrator.report import console
-from orchestrator.units import format_size
 
 if TYPE_CHECKING:
     from orchestrator.commands.deploy import DeployReport
@@ -48,7 +48,7 @@ def deploy(
     for deployment in deployments:
         console.show_messages(warnings=deployment.warnings, notes=deployment.notes)
     reports = deploy(
-        deployments, destination, tcl=tcl, keep=keep, host=host, progress=lambda: options.working(host)
+        deployments, destination, tcl=tcl, keep=keep, host=host, progress=lambda: options.progress_task(host)
     )
 
     machine = destination.target.machine
@@ -77,7 +77,7 @@ def _result(report: DeployReport, machine: str) -> dict[str, object]:
 
 
 def _show(report: DeployReport, machine: str, selectors: Sequence[str]) -> None:
-    from orchestrator.deliver.release import SMOKE_JOB
+    from orchestrator.deliver.deploy.release import SMOKE_JOB
 
     subject, site, deployed = report.deployment.subject, report.deployment.site, report.deployed
     native = not isinstance(subject, Artifact)
@@ -85,7 +85,9 @@ def _show(report: DeployReport, machine: str, selectors: Sequence[str]) -> None:
     job = ["orch", "job", *selectors, "--site", site.name, *([] if site.account else account)]
     job += [*(["--no-container"] if native else []), "--image", report.image]
     sent = f" ({format_size(deployed.sent)} sent)" if deployed.sent else ""
-    console.say(f"{subject.id} to {machine + ':' if machine else ''}{deployed.release}{sent}", "deployed")
+    console.print_out(
+        f"{subject.id} to {machine + ':' if machine else ''}{deployed.release}{sent}", "deployed"
+    )
     for label, text in {
         "install it": shlex.quote(f"{deployed.current}/install") if native else "",
         "load it": f"module use {shlex.quote(deployed.modulefiles)}; module load {deployed.module}",
@@ -93,4 +95,4 @@ def _show(report: DeployReport, machine: str, selectors: Sequence[str]) -> None:
         "job script": f"{shlex.join(job)} -- COMMAND",
     }.items():
         if text:
-            console.say(text, label, indent=2)
+            console.print_out(text, label, indent=2)

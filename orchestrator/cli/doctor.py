@@ -9,8 +9,8 @@ import typer
 from orchestrator.cli import options
 from orchestrator.commands.selection import Selector
 from orchestrator.errors import HostError
-from orchestrator.host import Host
-from orchestrator.model import status_of
+from orchestrator.host.machine import Host
+from orchestrator.model.findings import status_of
 from orchestrator.report import console
 
 EXAMPLES = ("orch doctor --site frontier",)
@@ -24,7 +24,7 @@ def doctor(
     as_json: options.Json = False,
 ) -> None:
     """Check that this machine can build and run images."""
-    from orchestrator.doctor import examine
+    from orchestrator.commands.doctor import examine
 
     topics = examine(Host.current(), Selector(file=file, site=site).target_site)
     if as_json:

@@ -9,17 +9,17 @@ import typer
 
 from orchestrator.cli.options import Json
 from orchestrator.errors import InputError
-from orchestrator.host import Host
+from orchestrator.host.machine import Host
 from orchestrator.report import console
 
 EXAMPLES = ("orch explain slurm-1234.out",)
 
-Log = Annotated[
+LogArgument = Annotated[
     str, typer.Argument(metavar="LOG", help="A build log or a job's output. Use - to read standard input.")
 ]
 
 
-def explain(log: Log, json: Json = False) -> None:
+def explain(log: LogArgument, json: Json = False) -> None:
     """Find the error in a log, and show its cause and how to fix it."""
     from orchestrator.diagnose import diagnose_stream
 
@@ -35,7 +35,7 @@ def explain(log: Log, json: Json = False) -> None:
         if json:
             console.show_json([])
         else:
-            console.say(
+            console.print_out(
                 "No known error was found in this log. If the work failed, start from the log's last error."
             )
         return
@@ -44,6 +44,6 @@ def explain(log: Log, json: Json = False) -> None:
         verdict = {"kind": found.kind, "retry": found.retry, "cause": found.cause, "fix": found.fix}
         console.show_json([verdict | {"line": line, "line_number": found.line_number}])
         return
-    console.say(f"{found.kind} ({'a retry may help' if found.retry else 'a retry will not help'})")
+    console.print_out(f"{found.kind} ({'a retry may help' if found.retry else 'a retry will not help'})")
     for label, text in ((f"line {found.line_number}", line), ("cause", found.cause), ("fix", found.fix)):
-        console.say(text, label, indent=2)
+        console.print_out(text, label, indent=2)

@@ -15,11 +15,11 @@ def _hide_types(parameters: list[Any]) -> list[Any]:
     return parameters
 
 
-class Command(TyperCommand):
+class PlainCommand(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
         return _hide_types(super().get_params(ctx))
 
 
-class Group(TyperGroup):
+class PlainGroup(TyperGroup):
     def get_params(self, ctx: Any) -> list[Any]:
         return _hide_types(super().get_params(ctx))

@@ -19,4 +19,4 @@ def init(file: options.File = options.MATRIX_FILE, as_json: options.Json = False
         console.show_json(options.identity(each) | {"file": file} for each in variants)
     else:
         named = "" if file == options.MATRIX_FILE else f" -f {file}"
-        console.say(f"Wrote {file}. Edit it, then run: orch build{named}")
+        console.print_out(f"Wrote {file}. Edit it, then run: orch build{named}")

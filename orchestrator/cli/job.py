@@ -7,10 +7,11 @@ from typing import Annotated
 
 import typer
 
-from orchestrator import files, units
 from orchestrator.cli import options
 from orchestrator.cli.options import flag, value
 from orchestrator.commands.selection import Selector
+from orchestrator.host import files
+from orchestrator.parsing import units
 from orchestrator.report import console
 
 EXAMPLES = ("orch job jax-rocm --set rocm=6.1.3 --site frontier -A ABC123 -- python train.py",)
@@ -58,9 +59,9 @@ def job(
 ) -> None:
     """Print or submit a Slurm script that runs the command after '--' in one image."""
     from orchestrator.commands.job import prepare_job
-    from orchestrator.sites.allocation import Request
+    from orchestrator.slurm.allocation import JobRequest
 
-    request = Request(
+    request = JobRequest(
         name=name or "",
         account=account,
         queue=partition,
@@ -95,8 +96,10 @@ def job(
         }
         console.show_json([{**options.identity(prepared.subject), **result}])
     elif job_id:
-        console.say(f"job {job_id}; its output goes to {prepared.name}_{job_id}.out and .err", "submitted")
+        console.print_out(
+            f"job {job_id}; its output goes to {prepared.name}_{job_id}.out and .err", "submitted"
+        )
     elif output:
-        console.say(f"{output}; submit it with: {prepared.site.submit} {output}", "written")
+        console.print_out(f"{output}; submit it with: {prepared.site.submit} {output}", "written")
     else:
         print(prepared.script, end="")

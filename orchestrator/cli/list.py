@@ -31,9 +31,9 @@ def command(
     chosen = Selector(select or (), file, settings or (), everything, site).selection
     variants = list(chosen.variants)
     if changed_since:
-        from orchestrator.commands.changed import touched_since
+        from orchestrator.commands.changed import variants_changed_since
 
-        variants = touched_since(changed_since, variants)
+        variants = variants_changed_since(changed_since, variants)
     if as_json:
         console.show_json(
             options.identity(each)
@@ -55,4 +55,4 @@ def command(
     if not (select or everything or settings or changed_since) and (
         hidden := sum(not each.default for each in chosen.matrix.variants)
     ):
-        console.tell(f"--all adds the {hidden} that are built only when named", "note")
+        console.print_err(f"--all adds the {hidden} that are built only when named", "note")

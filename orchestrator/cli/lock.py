@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from orchestrator.cli import options
 from orchestrator.commands.selection import Selector
-from orchestrator.host import Host
+from orchestrator.host.machine import Host
 from orchestrator.report import console
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def lock(
     from orchestrator.commands.lock import lock
 
     host, selector = Host.current(), Selector(select or (), file, settings or (), everything, site)
-    with options.working(host, verbose=verbose) as task:
+    with options.progress_task(host, verbose=verbose) as task:
         reports = lock(selector, update=update, retries=retries, host=host, task=task)
     for report in reports:
         if report.error:
@@ -43,16 +43,16 @@ def lock(
     else:
         rows = ((report.variant.id, report.status, ", ".join(report.unpinned)) for report in reports)
         console.show_table(("variant", "status", "unpinned (server unreachable)"), rows)
-    options.finish(failed=any(report.error for report in reports))
+    options.exit_if(failed=any(report.error for report in reports))
 
 
 def _result(report: LockReport, host: Host) -> dict[str, object]:
-    from orchestrator.commands.results import Failure
+    from orchestrator.commands.results import FailureReport
 
     return {
         **options.identity(report.variant),
         "status": report.status,
         "lock": report.lock,
         "unpinned": report.unpinned,
-        **(asdict(Failure.of(report.error, host)) if report.error else {}),
+        **(asdict(FailureReport.of(report.error, host)) if report.error else {}),
     }

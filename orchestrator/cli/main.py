@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.help import Command, Group
+from orchestrator.cli.help import PlainCommand, PlainGroup
 from orchestrator.errors import Cancelled, OrchError, from_os_error
 from orchestrator.report.console import show_error
 
@@ -45,7 +45,7 @@ def _top(
 def application(only: str | None = None) -> typer.Typer:
     """Return the application. With `only`, no other command is imported, which keeps start-up fast."""
     app = typer.Typer(
-        cls=Group,
+        cls=PlainGroup,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
@@ -58,7 +58,7 @@ def application(only: str | None = None) -> typer.Typer:
                 module = importlib.import_module(f"orchestrator.cli.{name}")
                 function = getattr(module, name, None) or module.command
                 examples = "\n\n".join(f"Example: {line}" for line in module.EXAMPLES)
-                app.command(name, cls=Command, epilog=examples, rich_help_panel=heading)(function)
+                app.command(name, cls=PlainCommand, epilog=examples, rich_help_panel=heading)(function)
     return app
 
 

@@ -10,16 +10,16 @@ from typing import Annotated, Any
 
 import typer
 
-from orchestrator.artifact import Artifact, EngineName
 from orchestrator.commands import MATRIX_FILE as MATRIX_FILE
 from orchestrator.errors import OrchError
-from orchestrator.host import Host
-from orchestrator.model import Variant
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.model.artifact import Artifact, EngineName
+from orchestrator.model.variant import Variant
 from orchestrator.report.progress import progress
-from orchestrator.task import Task
 
 
-class Engine(StrEnum):
+class EngineChoice(StrEnum):
     apptainer = "apptainer"
     docker = "docker"
 
@@ -67,7 +67,7 @@ Json = Annotated[bool, flag("--json", "Print the results as one JSON document.")
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the full output of every program.")]
 Retries = Annotated[int, value("N", "Retry up to N times after a transient failure.", min=0)]
 BuiltWith = Annotated[
-    Engine | None,
+    EngineChoice | None,
     value("ENGINE", "Use the image of this engine: apptainer or docker. The SIF is preferred.", "--engine"),
 ]
 NoHttps = Annotated[bool, flag("--no-https", "Connect to the registry over plain HTTP.")]
@@ -91,18 +91,18 @@ def identity(subject: Variant | Artifact) -> dict[str, object]:
     return {"id": subject.id, "image": subject.image, "axes": subject.axes}
 
 
-def engine_name(engine: Engine | None) -> EngineName | None:
+def engine_name(engine: EngineChoice | None) -> EngineName | None:
     return engine.value if engine else None
 
 
 @contextlib.contextmanager
-def working(host: Host, *, verbose: bool = False) -> Iterator[Task]:
+def progress_task(host: Host, *, verbose: bool = False) -> Iterator[Task]:
     """Yield a Task whose progress is shown on standard error."""
     with progress(verbose=verbose) as report:
         yield Task(report=report, redact=host.redact)
 
 
-def finish(*, failed: bool) -> None:
+def exit_if(*, failed: bool) -> None:
     """Exit with status 1 if the command failed."""
     if failed:
         raise typer.Exit(1)

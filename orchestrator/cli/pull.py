@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import options
-from orchestrator.cli.options import Engine, value
-from orchestrator.host import Host
+from orchestrator.cli.options import EngineChoice, value
+from orchestrator.host.machine import Host
 from orchestrator.report import console
 
 EXAMPLES = ("orch pull oras://ghcr.io/team/images:jax-rocm -o jax.sif",)
@@ -29,8 +29,9 @@ def pull(
         Path | None, value("KEY", "Require a signature that matches this public PEM key.")
     ] = None,
     engine: Annotated[
-        Engine, value("ENGINE", "With docker, pull into the Docker daemon instead of to a SIF.", "--engine")
-    ] = Engine.apptainer,
+        EngineChoice,
+        value("ENGINE", "With docker, pull into the Docker daemon instead of to a SIF.", "--engine"),
+    ] = EngineChoice.apptainer,
     no_https: options.NoHttps = False,
     retries: options.Retries = 3,
     as_json: options.Json = False,
@@ -40,7 +41,7 @@ def pull(
     from orchestrator.commands.pull import pull
 
     host = Host.current()
-    with options.working(host, verbose=verbose) as task:
+    with options.progress_task(host, verbose=verbose) as task:
         report = pull(
             ref,
             output=output,
@@ -61,8 +62,8 @@ def pull(
         facts = {"artifact": pulled.location, "verified": bool(verify), "tests": record and record.verdict}
         console.show_json([{**identity, "status": "pulled", **result, **facts}])
         return
-    console.say(console.short(pulled.location), "pulled")
-    console.say(pulled.digest, "digest", indent=2)
-    console.say(f"verified with {verify}" if verify else "not checked", "signature", indent=2)
+    console.print_out(console.short(pulled.location), "pulled")
+    console.print_out(pulled.digest, "digest", indent=2)
+    console.print_out(f"verified with {verify}" if verify else "not checked", "signature", indent=2)
     if record:
-        console.say(f"{record.verdict}, according to its publisher's record", "tests", indent=2)
+        console.print_out(f"{record.verdict}, according to its publisher's record", "tests", indent=2)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from orchestrator.cli import options
 from orchestrator.cli.options import flag, value
 from orchestrator.commands.selection import Selector
-from orchestrator.host import Host
+from orchestrator.host.machine import Host
 from orchestrator.report import console
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def push(
     from orchestrator.commands.push import push
 
     host = Host.current()
-    with options.working(host, verbose=verbose) as task:
+    with options.progress_task(host, verbose=verbose) as task:
         reports = push(
             Selector(select or (), file, settings or (), everything, site),
             to,
@@ -60,10 +60,10 @@ def push(
         if report.error:
             console.show_error(report.error)
         elif report.pushed and not as_json:
-            console.say(str(report.reference), "signed and pushed" if sign else "pushed")
-            console.say(report.pushed.digest, "digest", indent=2)
-            console.say(_pull_command(report, no_https), "without orch", indent=2)
-    options.finish(failed=any(report.error for report in reports))
+            console.print_out(str(report.reference), "signed and pushed" if sign else "pushed")
+            console.print_out(report.pushed.digest, "digest", indent=2)
+            console.print_out(_pull_command(report, no_https), "without orch", indent=2)
+    options.exit_if(failed=any(report.error for report in reports))
 
 
 def _pull_command(report: PushReport, no_https: bool) -> str:

@@ -50,8 +50,10 @@ def render(
         console.show_table(("directory", "status"), rows)
     if unlocked := sum(not each.locked for each in report.variants):
         note = f"{unlocked} of these have no current lock, so their packages are unpinned; run 'orch lock'"
-        console.tell(note, "note")
+        console.print_err(note, "note")
     if check and report.changed:
         listed = "".join(f"\n{console.short(path)}" for path in report.changed[:20])
-        console.tell(f"{len(report.changed)} files are stale; render again without --check:{listed}", "error")
-    options.finish(failed=check and bool(report.changed))
+        console.print_err(
+            f"{len(report.changed)} files are stale; render again without --check:{listed}", "error"
+        )
+    options.exit_if(failed=check and bool(report.changed))

@@ -6,7 +6,7 @@ import typer
 
 from orchestrator.cli import options
 from orchestrator.commands.selection import Selector
-from orchestrator.host import Host
+from orchestrator.host.machine import Host
 from orchestrator.report import console
 
 EXAMPLES = ("orch run jax-rocm -- python train.py",)
@@ -25,7 +25,7 @@ def run(
     from orchestrator.commands.run import prepare_run
 
     host, selector = Host.current(), Selector(select or (), file, settings or (), everything, site)
-    with options.working(host) as task:
+    with options.progress_task(host) as task:
         prepared = prepare_run(
             selector, ctx.obj or (), engine=options.engine_name(engine), host=host, task=task
         )

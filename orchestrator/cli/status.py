@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orchestrator import files, units
 from orchestrator.cli import options
 from orchestrator.commands.selection import Selector
-from orchestrator.host import Host
+from orchestrator.host import files
+from orchestrator.host.machine import Host
+from orchestrator.parsing import units
 from orchestrator.report import console
 
 if TYPE_CHECKING:
-    from orchestrator.commands.status import Standing
+    from orchestrator.commands.status import VariantStatus
 
 EXAMPLES = ("orch status --html status.html",)
 
@@ -41,27 +42,27 @@ def status(
 
     host = Host.current()
     selector = Selector(select or (), file, settings or (), everything, site)
-    standings = status(selector, engine=options.engine_name(engine), host=host)
+    statuses = status(selector, engine=options.engine_name(engine), host=host)
     if as_json:
-        console.show_json(map(_result, standings))
+        console.show_json(map(_result, statuses))
     else:
-        console.show_table(_HEADINGS, map(_row, standings))
-    append_to_job_summary(_HEADINGS, map(_row, standings), host)
+        console.show_table(_HEADINGS, map(_row, statuses))
+    append_to_job_summary(_HEADINGS, map(_row, statuses), host)
     if html:
         from orchestrator.report.page import page
 
-        files.write(html, host.redact(page(standings)))
-        console.tell(f"wrote {html}")
+        files.write(html, host.redact(page(statuses)))
+        console.print_err(f"wrote {html}")
 
 
-def _row(one: Standing) -> list[str]:
+def _row(one: VariantStatus) -> list[str]:
     artifact = one.artifact
     size = units.format_size(artifact.size) if artifact else ""
     age = units.format_age(datetime.fromisoformat(artifact.built_at).timestamp()) if artifact else ""
     return [one.variant.id, one.state, one.tested_on, size, age, ", ".join(one.reasons)]
 
 
-def _result(one: Standing) -> dict[str, object]:
+def _result(one: VariantStatus) -> dict[str, object]:
     fields = ("engine", "digest", "size", "built_at", "base", "proofs", "pushed")
     return {
         **options.identity(one.variant),

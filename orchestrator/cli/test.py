@@ -7,14 +7,15 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from orchestrator import files, units
-from orchestrator.artifact import Proof
 from orchestrator.cli import options
 from orchestrator.cli.options import flag, value
 from orchestrator.commands.selection import Selector
 from orchestrator.errors import OrchError
-from orchestrator.host import Host
-from orchestrator.model import Check
+from orchestrator.host import files
+from orchestrator.host.machine import Host
+from orchestrator.model.artifact import TestRun
+from orchestrator.model.findings import Check
+from orchestrator.parsing import units
 from orchestrator.report import console
 from orchestrator.report.checks import show_checks, tally
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 EXAMPLES = ("orch test jax-rocm --gpu required", "orch test image.sif --junit results.xml")
 
 
-class Gpu(StrEnum):
+class GpuChoice(StrEnum):
     auto = "auto"
     required = "required"
     off = "off"
@@ -40,11 +41,11 @@ def test(
     site: options.SiteName = None,
     engine: options.BuiltWith = None,
     gpu: Annotated[
-        Gpu,
+        GpuChoice,
         value(
             "MODE", "Run the GPU checks: required, off, or auto if this host has a GPU of the image's vendor."
         ),
-    ] = Gpu.auto,
+    ] = GpuChoice.auto,
     junit: Annotated[
         Path | None, value("FILE", "Also write the results as JUnit XML.", dir_okay=False)
     ] = None,
@@ -71,7 +72,7 @@ def test(
     if job_settings:
         how = read_settings(job_settings, SmokeSettings.from_json)
     queue = SlurmOptions(account=account, partition=partition, time=time) if slurm else None
-    with options.working(host, verbose=verbose) as task:
+    with options.progress_task(host, verbose=verbose) as task:
         reports = run_tests(selector, how, slurm=queue, host=host, task=task)
 
     if as_json:
@@ -83,17 +84,17 @@ def test(
     if not any(report.proof for report in reports):
         message = "nothing was tested, because none of these variants is built"
         raise OrchError(message, fix=selector.build_command(how.engine))
-    options.finish(failed=any(report.status == "failed" for report in reports))
+    options.exit_if(failed=any(report.status == "failed" for report in reports))
 
 
 def _show(reports: Sequence[SmokeReport]) -> None:
     for report in reports:
         if report.proof:
-            console.say(report.subject.of.id)
+            console.print_out(report.subject.of.id)
             show_checks(report.proof)
             if report.log:
-                console.say(console.short(report.log), "log", indent=2)
-            console.say()
+                console.print_out(console.short(report.log), "log", indent=2)
+            console.print_out()
     rows = [(one.subject.of.id, one.status, tally(one.proof) if one.proof else "") for one in reports]
     console.show_table(("variant", "status", "checks"), rows)
 
@@ -109,5 +110,5 @@ def _write_junit(path: Path, reports: Sequence[SmokeReport]) -> None:
     from orchestrator.report.junit import junit
 
     skipped = Check(name="start", status="skipped", detail="it is not built")
-    not_built = Proof(digest="", at=units.now(), checks=(skipped,))
+    not_built = TestRun(digest="", at=units.now(), checks=(skipped,))
     files.write(path, junit([(one.subject.of.id, one.proof or not_built) for one in reports]))

@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrator import facts
-from orchestrator.artifact import Artifact, EngineName
 from orchestrator.audit import audit as audit_files
 from orchestrator.commands.context import host_and_task
 from orchestrator.commands.selection import Selector, built
 from orchestrator.commands.sif_file import image_name
 from orchestrator.errors import InputError, did_you_mean
-from orchestrator.host import Host
-from orchestrator.model import Finding, Variant, status_of
-from orchestrator.task import Task
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.model.artifact import Artifact, EngineName
+from orchestrator.model.findings import Finding, status_of
+from orchestrator.model.variant import Variant
 
 
 @dataclass(frozen=True)

@@ -7,35 +7,35 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from orchestrator import records
-from orchestrator.artifact import Artifact
-from orchestrator.build import ImageBuilder, Options
+from orchestrator.build.builder import BuildOptions, ImageBuilder
+from orchestrator.build.digest import require_files
 from orchestrator.commands.context import host_and_task
 from orchestrator.commands.render import render_variant
 from orchestrator.commands.results import BuildReport, Outcome
 from orchestrator.commands.selection import Selector
 from orchestrator.commands.slurm import SlurmOptions, run_in_jobs
 from orchestrator.errors import Cancelled, InputError, OrchError, from_os_error
-from orchestrator.host import Host
-from orchestrator.inputs import require_files
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task, each
+from orchestrator.images import store
 from orchestrator.lock import Locker
-from orchestrator.model import status_of
+from orchestrator.model.artifact import Artifact
+from orchestrator.model.findings import status_of
 from orchestrator.plan import Plan
-from orchestrator.task import Task, each
 
 
 @dataclass(frozen=True, kw_only=True)
 class BuildSettings:
     """What one `orch build` does with the selected variants."""
 
-    options: Options = field(default_factory=Options)
+    options: BuildOptions = field(default_factory=BuildOptions)
     jobs: int | None = None  # variants built at once; by default one, or with Slurm all of them
     test: bool = True
     ignore_errors: bool = False  # build even if `check` reports errors
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> BuildSettings:
-        return replace(cls(**data), options=Options(**data["options"]))
+        return replace(cls(**data), options=BuildOptions(**data["options"]))
 
 
 def build(
@@ -118,13 +118,13 @@ def _test(outcome: Outcome, artifact: Artifact, plan: Plan, host: Host, task: Ta
     from orchestrator import smoke
 
     root, sites = plan.variant.root, {site.name: site for site in plan.stack.sites}
-    run = smoke.prove(artifact, root=root, gpu="auto", site=None, sites=sites, host=host, task=task)
-    artifact = records.load(root, artifact.id, artifact.engine) or artifact
+    run = smoke.run_smoke_tests(artifact, root=root, gpu="auto", site=None, sites=sites, host=host, task=task)
+    artifact = store.load(root, artifact.id, artifact.engine) or artifact
     failing = run if not run.passed else next((old for old in artifact.proofs if not old.passed), None)
     if not failing:
         return replace(outcome, artifact=artifact, proof=run)
     names = ", ".join(check.name for check in failing.checks if check.status == "failed")
     place = "" if failing is run else f" on {failing.gpu or failing.host}"
     error = OrchError(f"the image was built, but failed its smoke tests{place}: {names}")
-    log = records.log_path(root, artifact.id, "test")
+    log = store.log_path(root, artifact.id, "test")
     return replace(outcome, artifact=artifact, proof=failing, error=error, log=log)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator import process
 from orchestrator.errors import InputError
-from orchestrator.model import Variant
-from orchestrator.recipe import is_local
-from orchestrator.render import folder
+from orchestrator.host import process
+from orchestrator.model.recipe import is_local
+from orchestrator.model.variant import Variant
+from orchestrator.render import tree
 
 
-def touched_since(revision: str, variants: Sequence[Variant]) -> list[Variant]:
+def variants_changed_since(revision: str, variants: Sequence[Variant]) -> list[Variant]:
     """Return the variants whose rendered files, lock, scripts, base or copied files have changed."""
     root = variants[0].root
     changed = _git(
@@ -25,8 +25,8 @@ def touched_since(revision: str, variants: Sequence[Variant]) -> list[Variant]:
         own = [step.source for step in variant.copy]
         own += [base for base in (variant.base, variant.source.get("base")) if base and is_local(base)]
         return [
-            folder.scripts_folder(root),
-            folder.variant_folder(root, variant.id),
+            tree.scripts_directory(root),
+            tree.variant_directory(root, variant.id),
             *(root / name for name in own),
         ]
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from orchestrator.commands.selection import Selector
-from orchestrator.model import Finding, Variant, status_of
+from orchestrator.model.findings import Finding, status_of
+from orchestrator.model.variant import Variant
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from orchestrator import files
-from orchestrator.engines import layers
-from orchestrator.host import Host
+from orchestrator.engines.apptainer import layer_cache
+from orchestrator.host import files
+from orchestrator.host.machine import Host
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class CacheEntry:
     kind: Literal["step", "downloads", "base", "tool"]
     name: str
     path: Path
@@ -25,11 +25,11 @@ class Entry:
     status: Literal["kept", "removed", "in-use"] = "kept"
 
 
-def entries(host: Host) -> list[Entry]:
+def entries(host: Host) -> list[CacheEntry]:
     """Return what the cache holds, least recently used first."""
     found = []
     places: tuple[tuple[Literal["step", "downloads", "base", "tool"], Path, str], ...] = (
-        ("step", layers.layers_folder(host), "[0-9a-f]" * layers.KEY_LENGTH),
+        ("step", layer_cache.layers_directory(host), "[0-9a-f]" * layer_cache.KEY_LENGTH),
         ("downloads", host.downloads, "[!.]*"),
         ("base", host.home / "bases", "debian-*.tar"),
         ("tool", host.home / "tools", "[!.]*"),
@@ -39,7 +39,9 @@ def entries(host: Host) -> list[Entry]:
             with contextlib.suppress(FileNotFoundError):  # another orch has just removed it
                 name = _title(path) if kind == "step" else path.name
                 found.append(
-                    Entry(kind=kind, name=name, path=path, size=_size(path), used=_used(kind, path, host))
+                    CacheEntry(
+                        kind=kind, name=name, path=path, size=_size(path), used=_used(kind, path, host)
+                    )
                 )
     return sorted(found, key=lambda entry: entry.used)
 
@@ -53,7 +55,7 @@ def _title(layer: Path) -> str:
 
 def _used(kind: str, path: Path, host: Host) -> float:
     """Return the time of last use. Any step may have read the downloads, so they take the newest step's."""
-    steps = layers.layers_folder(host).glob("*/layer.json") if kind == "downloads" else ()
+    steps = layer_cache.layers_directory(host).glob("*/layer.json") if kind == "downloads" else ()
     return max(each.stat().st_mtime for each in (path, *steps))
 
 
@@ -67,13 +69,13 @@ def _size(path: Path) -> int:
     return 512 * sum(blocks.values())
 
 
-def prune(host: Host, limit: int | None) -> list[Entry]:
+def prune(host: Host, limit: int | None) -> list[CacheEntry]:
     """Remove what killed commands left behind, and then entries until at most `limit` bytes remain.
 
     Private tools are kept and not counted, because a job may be running one without holding a lock on it.
     """
     for directory in (
-        layers.layers_folder(host),
+        layer_cache.layers_directory(host),
         host.temporary,
         *map(host.home.joinpath, ("tmp", "bases", "tools")),
     ):
@@ -89,8 +91,8 @@ def prune(host: Host, limit: int | None) -> list[Entry]:
     return result
 
 
-def _removed(entry: Entry, host: Host) -> bool:
-    lock = layers.lock_file(entry.path, "use") if entry.kind == "step" else host.downloads_lock
+def _removed(entry: CacheEntry, host: Host) -> bool:
+    lock = layer_cache.lock_file(entry.path, "use") if entry.kind == "step" else host.downloads_lock
     with files.scratch(host.home / "tmp") as trash, files.locked_if_free(lock) as free:
         if free:
             with contextlib.suppress(FileNotFoundError):
@@ -102,8 +104,8 @@ def prune_docker(host: Host) -> Iterator[str]:
     """Remove the daemon's cached steps and downloads that are not in use, and yield the name of each."""
     import docker.errors
 
-    from orchestrator.engines.docker_client import CACHE_REPOSITORY, CACHE_VOLUME, connected
-    from orchestrator.engines.docker_floor import remove_leftovers
+    from orchestrator.engines.docker.client import CACHE_REPOSITORY, CACHE_VOLUME, connected
+    from orchestrator.engines.docker.stage import remove_leftovers
 
     with connected(host) as client, files.locked_if_free(host.downloads_lock) as free:
         remove_leftovers(client)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from orchestrator.host import Host
-from orchestrator.task import Task
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
 
 
 def host_and_task(host: Host | None, task: Task | None) -> tuple[Host, Task]:

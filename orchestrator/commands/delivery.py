@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from orchestrator import matrix
-from orchestrator.artifact import Artifact, EngineName, Profile
 from orchestrator.commands.selection import Selector, built
 from orchestrator.commands.sif_file import verified_image
 from orchestrator.errors import InputError, OrchError
+from orchestrator.model.artifact import Artifact, EngineName, ImageSpec
 from orchestrator.sites import Site
 
 
@@ -50,7 +50,7 @@ def require_tested(artifact: Artifact) -> None:
         raise OrchError(f"{artifact.id} {why}", fix=fix)
 
 
-def site_for(name: str | None, profile: Profile, sites: Mapping[str, Site]) -> Site:
+def site_for(name: str | None, profile: ImageSpec, sites: Mapping[str, Site]) -> Site:
     """Return the named site, or else the image's own site, or else the generic Slurm cluster."""
     if not name and len(profile.sites) > 1:
         raise InputError(f"the image is for {' and '.join(profile.sites)}", fix="choose one with --site")

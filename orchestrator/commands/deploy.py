@@ -7,18 +7,18 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
-from orchestrator import records
-from orchestrator.artifact import Artifact
 from orchestrator.commands import delivery
 from orchestrator.commands.selection import Selector
-from orchestrator.deliver import deploy as installer
-from orchestrator.deliver import remote
-from orchestrator.deliver.release import IMAGE, Release, container_release
+from orchestrator.deliver.deploy import publish as installer
+from orchestrator.deliver.deploy import remote
+from orchestrator.deliver.deploy.release import IMAGE, Release, container_release
 from orchestrator.errors import InputError
-from orchestrator.host import Host
-from orchestrator.model import Variant
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Event, Task
+from orchestrator.images import store
+from orchestrator.model.artifact import Artifact
+from orchestrator.model.variant import Variant
 from orchestrator.sites import Site, compat
-from orchestrator.task import Event, Task
 
 
 @dataclass(frozen=True)
@@ -112,14 +112,14 @@ def _of_image(
 
 
 def _without_container(selector: Selector, programs: Sequence[str]) -> list[Deployment]:
-    from orchestrator.deliver.native import left_out, native_release
+    from orchestrator.deliver.deploy.no_container import left_out, no_container_release
 
     deployments = []
     for plan in selector.selection.plans():
         variant, recipe = plan.variant, plan.pinned()
         site = delivery.site_for(selector.site, plan.spec, selector.sites)
-        wheels = records.wheels_folder(variant.root, variant.id)
-        release = native_release(variant, recipe, plan.spec, site, wheels=wheels, programs=programs)
+        wheels = store.wheels_directory(variant.root, variant.id)
+        release = no_container_release(variant, recipe, plan.spec, site, wheels=wheels, programs=programs)
         warnings = compat.delivery_warnings(site, plan.spec, None)
         if missing := left_out(variant, recipe):
             warnings.append(f"without a container, {variant.id} lacks {'; '.join(missing)}")

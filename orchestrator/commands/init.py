@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from orchestrator import files, matrix
+from orchestrator import matrix
 from orchestrator.commands import MATRIX_FILE
 from orchestrator.errors import InputError
+from orchestrator.host import files
 
 # Images take gigabytes, so they belong neither in git nor in Docker's build context.
 _IGNORED = {".gitignore": ("/images/", "/containers/scripts/ca-bundle.pem"), ".dockerignore": ("images",)}

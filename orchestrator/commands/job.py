@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator import records
-from orchestrator.artifact import Artifact, Profile
-from orchestrator.batch import slurm
 from orchestrator.commands import delivery
 from orchestrator.commands.selection import Selector, built, only
 from orchestrator.errors import InputError, OrchError
-from orchestrator.host import Host
-from orchestrator.model import Variant
-from orchestrator.render.sbatch import job_script, native_job_script
-from orchestrator.sites import Site, compat, fit
-from orchestrator.sites.allocation import Request, allocate
+from orchestrator.host.machine import Host
+from orchestrator.images import store
+from orchestrator.model.artifact import Artifact, ImageSpec
+from orchestrator.model.variant import Variant
+from orchestrator.sites import Site, compat, modules
+from orchestrator.slurm import client
+from orchestrator.slurm.allocation import JobRequest, allocate
+from orchestrator.slurm.job_script import job_script, no_container_job_script
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,13 +29,13 @@ class JobScript:
 
     def submit(self, host: Host | None = None) -> str:
         """Submit the script from this machine, and return the job's id."""
-        return slurm.submit(self.script, self.site, host or Host.current())
+        return client.submit(self.script, self.site, host or Host.current())
 
 
 def prepare_job(
     selector: Selector,
     command: Sequence[str],
-    request: Request,
+    request: JobRequest,
     *,
     image: str | None = None,
     no_container: bool = False,
@@ -54,7 +54,7 @@ def prepare_job(
         raise InputError("--no-container needs --image, and takes no --sbcast or --bind", fix=fix)
     subject, spec = _subject(selector)
     site = delivery.site_for(selector.site, spec, selector.sites)
-    gpus = request.gpus if request.gpus is not None or fit.vendor(site, spec) else 0
+    gpus = request.gpus if request.gpus is not None or modules.vendor(site, spec) else 0
     request = replace(request, name=request.name or subject.image, gpus=gpus)
     allocation = allocate(site, request)
 
@@ -66,15 +66,15 @@ def prepare_job(
         if must_exist and not image:
             fix = f"orch build {subject.id}, or name a deployed image with --image"
             raise OrchError(f"{subject.id} is not built", fix=fix)
-        image = image or str(records.sif_path(subject.root, subject.id))
+        image = image or str(store.sif_path(subject.root, subject.id))
         warnings.append(f"{subject.id} is not built here; the script expects it at {image}")
     elif artifact and not image:
         image = artifact.location
-        if not slurm.submitter(site, host or Host.current()):
+        if not client.submitter(site, host or Host.current()):
             warnings.append("the script has the image's path on this machine; --image gives the cluster's")
     assert image
     if no_container:
-        script = native_job_script(allocation, spec, image, command)
+        script = no_container_job_script(allocation, spec, image, command)
     else:
         script = job_script(allocation, spec, image, command, binds)
     return JobScript(
@@ -87,7 +87,7 @@ def prepare_job(
     )
 
 
-def _subject(selector: Selector) -> tuple[Artifact | Variant, Profile]:
+def _subject(selector: Selector) -> tuple[Artifact | Variant, ImageSpec]:
     """Return the SIF if there is one, and otherwise the variant, together with its image spec."""
     if sif := delivery.select_sif(selector):
         return sif, sif.profile

@@ -9,13 +9,13 @@ from typing import Literal
 from orchestrator.commands.context import host_and_task
 from orchestrator.commands.render import render_variant
 from orchestrator.commands.selection import Selector
+from orchestrator.diagnose.retry import retrying
 from orchestrator.errors import Cancelled, InputError, OrchError
-from orchestrator.host import Host
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task, each
 from orchestrator.lock import Locker, unpinned
-from orchestrator.model import Variant
+from orchestrator.model.variant import Variant
 from orchestrator.plan import Plan
-from orchestrator.retry import retrying
-from orchestrator.task import Task, each
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.artifact import EngineName
 from orchestrator.commands.context import host_and_task
-from orchestrator.deliver import pull as download
-from orchestrator.deliver import signing
+from orchestrator.deliver.registry import pull as download
+from orchestrator.deliver.registry import signing
 from orchestrator.errors import InputError
-from orchestrator.host import Host
-from orchestrator.reference import Reference, parse_reference
-from orchestrator.registry.repository import Repository
-from orchestrator.task import Task
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.images.reference import Reference, parse_reference
+from orchestrator.images.registry.repository import Repository
+from orchestrator.model.artifact import EngineName
 
 
 @dataclass(frozen=True)

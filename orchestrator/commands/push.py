@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.artifact import Artifact, EngineName
 from orchestrator.commands.context import host_and_task
 from orchestrator.commands.delivery import require_tested, select_built
 from orchestrator.commands.selection import Selector
-from orchestrator.deliver import push as upload
-from orchestrator.deliver import signing
+from orchestrator.deliver.registry import push as upload
+from orchestrator.deliver.registry import signing
 from orchestrator.errors import InputError, OrchError
-from orchestrator.host import Host
-from orchestrator.reference import Reference, parse_reference
-from orchestrator.task import Event, Task
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Event, Task
+from orchestrator.images.reference import Reference, parse_reference
+from orchestrator.model.artifact import Artifact, EngineName
 
 _SCHEMES: Mapping[EngineName, str] = {"apptainer": "oras", "docker": "docker"}
 

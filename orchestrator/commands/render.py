@@ -8,9 +8,9 @@ from typing import Literal
 
 from orchestrator.commands.selection import Selector
 from orchestrator.errors import InputError
-from orchestrator.model import Variant
-from orchestrator.recipe import Recipe
-from orchestrator.render import folder
+from orchestrator.model.recipe import Recipe
+from orchestrator.model.variant import Variant
+from orchestrator.render import tree
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,23 +32,23 @@ def render(selector: Selector, *, check: bool = False) -> RenderReport:
     """Update the files under containers/. With `check`, only report which ones are out of date."""
     selection = selector.selection
     root, write = selection.matrix.root, not check
-    shared = folder.update_scripts(root, write=write)
+    shared = tree.update_scripts(root, write=write)
     pinned = [(plan, plan.pinned()) for plan in selection.plans()]
     if selector.everything and not (selector.names or selector.settings):
-        shared += folder.remove_unused_scripts(root, (recipe for _, recipe in pinned), write=write)
-        shared += folder.remove_orphans(root, {variant.id for variant in selection.variants}, write=write)
+        shared += tree.remove_unused_scripts(root, (recipe for _, recipe in pinned), write=write)
+        shared += tree.remove_orphans(root, {variant.id for variant in selection.variants}, write=write)
     results, changed = [], list(shared)
     for plan, recipe in pinned:
         variant = plan.variant
-        own = folder.update_variant(root, variant.id, recipe, write=write)
-        directory = folder.variant_folder(root, variant.id)
+        own = tree.update_variant(root, variant.id, recipe, write=write)
+        directory = tree.variant_directory(root, variant.id)
         results.append(
             RenderedVariant(
                 variant=variant,
                 status="current" if not (own or shared) else "stale" if check else "written",
                 locked=recipe is not plan.recipe,
-                dockerfile=directory / folder.DOCKERFILE,
-                definition=directory / folder.DEFINITION,
+                dockerfile=directory / tree.DOCKERFILE,
+                definition=directory / tree.DEFINITION,
             )
         )
         changed += own
@@ -57,7 +57,7 @@ def render(selector: Selector, *, check: bool = False) -> RenderReport:
 
 def render_standalone(selector: Selector, directory: Path) -> RenderReport:
     """Write one variant, with all the files that it needs, into a new or empty directory."""
-    from orchestrator.inputs import require_files
+    from orchestrator.build.digest import require_files
     from orchestrator.render.standalone import write_standalone
 
     plan, *others = selector.selection.plans()
@@ -71,13 +71,13 @@ def render_standalone(selector: Selector, directory: Path) -> RenderReport:
         variant=plan.variant,
         status="written",
         locked=recipe is not plan.recipe,
-        dockerfile=directory.absolute() / folder.DOCKERFILE,
-        definition=directory.absolute() / folder.DEFINITION,
+        dockerfile=directory.absolute() / tree.DOCKERFILE,
+        definition=directory.absolute() / tree.DEFINITION,
     )
     return RenderReport(variants=(result,), changed=(result.dockerfile, result.definition))
 
 
 def render_variant(variant: Variant, recipe: Recipe) -> None:
     """Write one variant's files and the scripts that they use. `lock` and `build` call this."""
-    folder.update_scripts(variant.root)
-    folder.update_variant(variant.root, variant.id, recipe)
+    tree.update_scripts(variant.root)
+    tree.update_variant(variant.root, variant.id, recipe)

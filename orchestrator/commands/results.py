@@ -7,14 +7,15 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from orchestrator.artifact import Artifact, Proof
 from orchestrator.errors import CommandError, OrchError
-from orchestrator.host import Host
-from orchestrator.model import Check, Finding, Variant
+from orchestrator.host.machine import Host
+from orchestrator.model.artifact import Artifact, TestRun
+from orchestrator.model.findings import Check, Finding
+from orchestrator.model.variant import Variant
 
 
 @dataclass(frozen=True, kw_only=True)
-class Failure:
+class FailureReport:
     """An error with its diagnosis, and with secrets redacted."""
 
     error: str
@@ -25,8 +26,8 @@ class Failure:
     exit_status: int = 1
 
     @classmethod
-    def of(cls, error: OrchError, host: Host) -> Failure:
-        from orchestrator.retry import diagnosis_of
+    def of(cls, error: OrchError, host: Host) -> FailureReport:
+        from orchestrator.diagnose.retry import diagnosis_of
 
         found = diagnosis_of(error)
         output = error.output if isinstance(error, CommandError) else ()
@@ -52,7 +53,9 @@ class Outcome:
     findings: tuple[Finding, ...] = ()
     attempts: int = 0
     artifact: Artifact | None = None
-    proof: Proof | None = None  # the smoke tests that this build ran, or an earlier failure that still stands
+    proof: TestRun | None = (
+        None  # the smoke tests that this build ran, or an earlier failure that still stands
+    )
     log: Path | None = None
     error: OrchError | None = None
     seconds: float = 0.0
@@ -79,7 +82,7 @@ class BuildReport:
     findings: tuple[Finding, ...] = ()
     checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
-    failure: Failure | None = None
+    failure: FailureReport | None = None
 
     @classmethod
     def of(cls, outcome: Outcome, host: Host) -> BuildReport:
@@ -101,7 +104,7 @@ class BuildReport:
             findings=outcome.findings,
             checks=outcome.proof.checks if outcome.proof else (),
             notes=outcome.notes,
-            failure=Failure.of(outcome.error, host) if outcome.error else None,
+            failure=FailureReport.of(outcome.error, host) if outcome.error else None,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -113,15 +116,15 @@ class BuildReport:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> BuildReport:
         """Read the result that a Slurm job printed."""
-        failure: dict[str, Any] = _fields_of(Failure, data) | {"lines": tuple(data.get("lines", ()))}
+        failure: dict[str, Any] = _fields_of(FailureReport, data) | {"lines": tuple(data.get("lines", ()))}
         nested: dict[str, Any] = {
             "findings": tuple(Finding(**each) for each in data.get("findings", ())),
             "checks": tuple(Check(**each) for each in data.get("checks", ())),
             "notes": tuple(data.get("notes", ())),
-            "failure": Failure(**failure) if "error" in data else None,
+            "failure": FailureReport(**failure) if "error" in data else None,
         }
         return cls(**_fields_of(cls, data) | nested)
 
 
-def _fields_of(kind: type[Failure | BuildReport], data: Mapping[str, Any]) -> dict[str, Any]:
+def _fields_of(kind: type[FailureReport | BuildReport], data: Mapping[str, Any]) -> dict[str, Any]:
     return {field.name: data[field.name] for field in fields(kind) if field.name in data}

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestrator.artifact import EngineName
 from orchestrator.commands.selection import Selector, built, only
-from orchestrator.engines import gpus
 from orchestrator.engines.launch import Launch, Runner
 from orchestrator.engines.runners import rocm_binds, rocm_missing, runner_for
 from orchestrator.errors import InputError, OrchError
-from orchestrator.host import Host
-from orchestrator.task import Task
+from orchestrator.host import gpus
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.model.artifact import EngineName
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
-from orchestrator import matrix, records
-from orchestrator.artifact import Artifact, EngineName
+from orchestrator import matrix
 from orchestrator.commands import MATRIX_FILE
 from orchestrator.errors import InputError, Where
+from orchestrator.images import store
 from orchestrator.matrix import Matrix
-from orchestrator.model import Variant
+from orchestrator.model.artifact import Artifact, EngineName
+from orchestrator.model.variant import Variant
 from orchestrator.sites import Site, load_sites
 
 if TYPE_CHECKING:
@@ -108,7 +109,7 @@ class Selector:
 def built(variant: Variant, engine: EngineName | None = None) -> Artifact | None:
     """Return the variant's image from this engine. By default, prefer the SIF to the Docker image."""
     engines = [engine] if engine else get_args(EngineName)
-    return next(filter(None, (records.load(variant.root, variant.id, each) for each in engines)), None)
+    return next(filter(None, (store.load(variant.root, variant.id, each) for each in engines)), None)
 
 
 def only(selection: Selection) -> Variant:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator import files, records
-from orchestrator.artifact import Artifact
 from orchestrator.errors import InputError
-from orchestrator.host import Host
-from orchestrator.sif import container
+from orchestrator.host import files
+from orchestrator.host.machine import Host
+from orchestrator.images import store
+from orchestrator.images.sif import container
+from orchestrator.model.artifact import Artifact
 
 
 def image_name(path: Path) -> str:
@@ -22,7 +23,7 @@ def recorded_image(path: Path) -> Artifact | None:
     if not path.is_file():
         raise InputError(f"{path} is not a file", fix="give the path of a SIF, or the name of an image")
     for sif in (path.absolute(), path.resolve()):
-        record = records.read(sif.with_suffix(".json"))
+        record = store.read(sif.with_suffix(".json"))
         if record and record.engine == "apptainer":
             return replace(record, location=str(sif))
     return None

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from orchestrator.commands.selection import Selection
 from orchestrator.errors import InputError
-from orchestrator.host import Host
-from orchestrator.task import Task
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -40,9 +40,9 @@ def run_in_jobs(
     jobs: int | None = None,
 ) -> list[dict[str, Any]]:
     """Run the command for each variant, at most `jobs` at once, and return each job's JSON result."""
-    from orchestrator import batch
+    from orchestrator.slurm import run_array
 
-    return batch.spread(
+    return run_array(
         [command, f"{SETTINGS_OPTION}={json.dumps(asdict(settings), default=str)}"],
         selection.variants,
         matrix_file=selection.matrix.path,

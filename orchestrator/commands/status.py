@@ -5,19 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from orchestrator.artifact import Artifact, EngineName
+from orchestrator.build.digest import changes, inputs_of
 from orchestrator.commands.selection import Selector, built
 from orchestrator.errors import InputError
-from orchestrator.host import Host
-from orchestrator.inputs import changes, inputs_of
-from orchestrator.model import Finding, Variant
+from orchestrator.host.machine import Host
+from orchestrator.model.artifact import Artifact, EngineName
+from orchestrator.model.findings import Finding
+from orchestrator.model.variant import Variant
 from orchestrator.plan import Plan
 
 State = Literal["not-built", "stale", "failed", "built", "cpu-tested", "gpu-tested"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Standing:
+class VariantStatus:
     """The status of one variant."""
 
     variant: Variant
@@ -36,7 +37,7 @@ class Standing:
 
 def status(
     selector: Selector, *, engine: EngineName | None = None, host: Host | None = None
-) -> list[Standing]:
+) -> list[VariantStatus]:
     """Return the status of each selected variant. Without names, a non-default image appears once built."""
     host, explicit = host or Host.current(), selector.everything or selector.names
     selection = (selector if explicit else replace(selector, everything=True)).selection
@@ -45,7 +46,7 @@ def status(
     return [variant_status(selection.plan(variant), image, host) for variant, image in shown or images]
 
 
-def variant_status(plan: Plan, artifact: Artifact | None, host: Host) -> Standing:
+def variant_status(plan: Plan, artifact: Artifact | None, host: Host) -> VariantStatus:
     """Compare a variant's stored image with its plan. This writes nothing."""
     state: State = "not-built"
     reasons: list[str] = []
@@ -56,7 +57,7 @@ def variant_status(plan: Plan, artifact: Artifact | None, host: Host) -> Standin
             state = "failed" if state == "failed" else "stale"
         elif current.proofs and all(run.stale for run in current.proofs):
             reasons = ["its tests or targets changed since it was tested"]
-    return Standing(
+    return VariantStatus(
         variant=plan.variant, artifact=artifact, state=state, reasons=tuple(reasons), findings=plan.findings
     )
 

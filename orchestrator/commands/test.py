@@ -7,17 +7,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from orchestrator import records, smoke, units
-from orchestrator.artifact import Artifact, EngineName, Proof
+from orchestrator import smoke
 from orchestrator.commands import sif_file
 from orchestrator.commands.context import host_and_task
 from orchestrator.commands.selection import Selection, Selector, built
 from orchestrator.commands.slurm import SlurmOptions, run_in_jobs
 from orchestrator.errors import Cancelled, HostError, InputError, OrchError
-from orchestrator.host import Host
-from orchestrator.model import Check, Variant
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task, each
+from orchestrator.images import store
+from orchestrator.model.artifact import Artifact, EngineName, TestRun
+from orchestrator.model.findings import Check
+from orchestrator.model.variant import Variant
+from orchestrator.parsing import units
 from orchestrator.sites import Site
-from orchestrator.task import Task, each
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +50,7 @@ class SmokeTarget:
 @dataclass(frozen=True)
 class SmokeReport:
     subject: SmokeTarget
-    proof: Proof | None = None  # None if the variant is not built
+    proof: TestRun | None = None  # None if the variant is not built
 
     @property
     def status(self) -> Literal["not-built", "passed", "failed"]:
@@ -56,7 +59,7 @@ class SmokeReport:
     @property
     def log(self) -> Path | None:
         root = self.subject.root
-        return records.log_path(root, self.subject.of.id, "test") if root and self.proof else None
+        return store.log_path(root, self.subject.of.id, "test") if root and self.proof else None
 
 
 def run_tests(
@@ -102,9 +105,9 @@ def run_here(
         if isinstance(variant := target.of, Variant):
             # The tests are not part of the image, so those in the matrix file now are the ones to run.
             spec = replace(artifact.profile, tests=variant.tests)
-            artifact = records.respecify(variant.root, artifact, spec)
+            artifact = store.respecify(variant.root, artifact, spec)
         try:
-            run = smoke.prove(
+            run = smoke.run_smoke_tests(
                 artifact,
                 root=target.root,
                 gpu=settings.gpu,
@@ -120,7 +123,7 @@ def run_here(
             raise
         except OrchError as error:
             check = Check(name="start", status="failed", detail=smoke.with_fix(str(error), error.fix))
-            run = Proof(digest=artifact.digest, at=units.now(), checks=(check,))
+            run = TestRun(digest=artifact.digest, at=units.now(), checks=(check,))
         return SmokeReport(target, run)
 
     return each(task, targets, lambda target: target.of.id, run_one)
@@ -144,7 +147,7 @@ def _run_in_jobs(
             detail = smoke.with_fix(result["error"], result["fix"])
             checks = [Check(name="job", status="failed", detail=detail)]
         where: dict[str, Any] = {key: result.get(key) or "" for key in ("digest", "gpu", "driver", "site")}
-        runs[result["id"]] = Proof(at=units.now(), checks=tuple(checks), **where) if checks else None
+        runs[result["id"]] = TestRun(at=units.now(), checks=tuple(checks), **where) if checks else None
     return [SmokeReport(target, runs.get(target.of.id)) for target in targets]
 
 
@@ -155,7 +158,7 @@ def _variant_target(variant: Variant, engine: EngineName | None) -> SmokeTarget:
 def _sif_target(path: Path, host: Host) -> SmokeTarget:
     if artifact := sif_file.recorded_image(path):
         root = path.resolve().parent.parent
-        in_project = records.sif_path(root, artifact.id) == path.resolve()
+        in_project = store.sif_path(root, artifact.id) == path.resolve()
         return SmokeTarget(of=artifact, artifact=artifact, root=root if in_project else None)
     artifact = sif_file.inspected_image(path, host)
     return SmokeTarget(of=artifact, artifact=artifact, root=None, foreign=True)

@@ -7,23 +7,25 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from orchestrator.artifact import Profile
-from orchestrator.components import assemble, extras, fit, rocm
-from orchestrator.components.describe import described
-from orchestrator.components.resolve import base_of, component, parts_of, resolve
-from orchestrator.components.stack import Part, Stack
-from orchestrator.facts.versions import cut
-from orchestrator.model import Finding, Variant
-from orchestrator.recipe import Recipe
+from orchestrator.components import rocm
+from orchestrator.components._core import assembly, platform_checks, user_packages
+from orchestrator.components._core.describe import described
+from orchestrator.components._core.resolve import base_of, component, contributions_of, stack_of
+from orchestrator.components._core.stack import Contribution, Stack
+from orchestrator.facts.versions import truncate
+from orchestrator.model.artifact import ImageSpec
+from orchestrator.model.findings import Finding
+from orchestrator.model.recipe import Recipe
+from orchestrator.model.variant import Variant
 from orchestrator.sites import Site
 
 _LEVELS = ("error", "warning", "info")
 
 
-def recipe_of(stack: Stack, parts: Mapping[str, Part]) -> Recipe:
+def recipe_of(stack: Stack, contributions: Mapping[str, Contribution]) -> Recipe:
     """Assemble the components' contributions and the user's own steps into a recipe."""
     variant = stack.variant
-    image = assemble.stage("image", base_of(stack, parts), list(parts.values()), variant)
+    image = assembly.stage("image", base_of(stack, contributions), list(contributions.values()), variant)
     own = {
         "id": variant.id,
         **_installed_versions(stack),
@@ -31,17 +33,20 @@ def recipe_of(stack: Stack, parts: Mapping[str, Part]) -> Recipe:
         "gpus": ",".join(stack.gpus(stack.vendor)) if stack.vendor else "",
     }
     plain = Recipe(
-        stages=(*(part.builder for part in parts.values() if part.builder), image),
+        stages=(
+            *(contribution.builder for contribution in contributions.values() if contribution.builder),
+            image,
+        ),
         labels={**{f"org.orch.{key}": value for key, value in own.items() if value}, **variant.labels},
         compression=variant.compression,
     )
-    return described(plain, stack, parts)
+    return described(plain, stack, contributions)
 
 
-def spec_of(stack: Stack) -> Profile:
+def spec_of(stack: Stack) -> ImageSpec:
     """Return what the image is meant to hold and to run on."""
     variant = stack.variant
-    return Profile(
+    return ImageSpec(
         versions=_installed_versions(stack),
         vendor=stack.vendor,
         gpus=stack.gpus(stack.vendor),
@@ -54,20 +59,20 @@ def spec_of(stack: Stack) -> Profile:
 def _installed_versions(stack: Stack) -> dict[str, str]:
     """Return what is known of each version. A source build follows a branch, whose patch number changes."""
     return {
-        name: cut(version, 2) if stack.origins.get(name) == "source" else version
+        name: truncate(version, 2) if stack.origins.get(name) == "source" else version
         for name, version in stack.versions.items()
     }
 
 
-def notes_of(parts: Mapping[str, Part]) -> tuple[str, ...]:
+def notes_of(contributions: Mapping[str, Contribution]) -> tuple[str, ...]:
     """Return what the user should know about the image after building it."""
-    return tuple(note for part in parts.values() for note in part.notes)
+    return tuple(note for contribution in contributions.values() for note in contribution.notes)
 
 
-def findings_of(stack: Stack, parts: Mapping[str, Part]) -> tuple[Finding, ...]:
+def findings_of(stack: Stack, contributions: Mapping[str, Contribution]) -> tuple[Finding, ...]:
     """Apply the compatibility rules and return their findings, errors first."""
     findings = [finding for name in stack.versions for finding in component(name).check(stack)]
-    findings += (*fit.check(stack, parts), *extras.check(stack, parts))
+    findings += (*platform_checks.check(stack, contributions), *user_packages.check(stack, contributions))
     return tuple(sorted(dict.fromkeys(findings), key=lambda finding: _LEVELS.index(finding.level)))
 
 
@@ -75,18 +80,18 @@ def findings_of(stack: Stack, parts: Mapping[str, Part]) -> tuple[Finding, ...]:
 
 
 def recipe(variant: Variant, sites: Mapping[str, Site]) -> Recipe:
-    stack = resolve(variant, sites)
-    return recipe_of(stack, parts_of(stack))
+    stack = stack_of(variant, sites)
+    return recipe_of(stack, contributions_of(stack))
 
 
-def profile(variant: Variant, sites: Mapping[str, Site]) -> Profile:
-    return spec_of(resolve(variant, sites))
+def profile(variant: Variant, sites: Mapping[str, Site]) -> ImageSpec:
+    return spec_of(stack_of(variant, sites))
 
 
 def notes(variant: Variant) -> tuple[str, ...]:
-    return notes_of(parts_of(resolve(variant, {})))
+    return notes_of(contributions_of(stack_of(variant, {})))
 
 
 def check(variant: Variant, sites: Mapping[str, Site]) -> tuple[Finding, ...]:
-    stack = resolve(variant, sites)
-    return findings_of(stack, parts_of(stack))
+    stack = stack_of(variant, sites)
+    return findings_of(stack, contributions_of(stack))

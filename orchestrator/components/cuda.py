@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from orchestrator import facts
-from orchestrator.components import rules
-from orchestrator.components.stack import Component, Implied, Part, Stack
-from orchestrator.facts.bases import system_of
-from orchestrator.facts.tables import source, table
-from orchestrator.facts.versions import compare, cut, numbers, span
-from orchestrator.model import Finding
-from orchestrator.recipe import Env, Run, Script
+from orchestrator.components._core import rules
+from orchestrator.components._core.stack import Component, Contribution, Implied, Stack
+from orchestrator.facts.systems import system_of
+from orchestrator.facts.tables import load_table, source
+from orchestrator.facts.versions import compare, numbers, truncate, version_range
+from orchestrator.model.findings import Finding
+from orchestrator.model.recipe import Env, Run, Script
 from orchestrator.sites import Site, compat
 
 ROOT = "/usr/local/cuda"
@@ -28,15 +28,15 @@ _PATH = Env("PATH", f"{ROOT}/bin", "append")
 
 def suits(stack: Stack, version: str) -> bool:
     """Return whether a toolkit suits the variant's GPUs and its sites' drivers."""
-    gpus = (table("gpus")["gpu"].get(gpu) for gpu in stack.gpus("nvidia"))
-    return all(version in span(gpu["cuda"]) for gpu in gpus if gpu) and all(
+    gpus = (load_table("gpus")["gpu"].get(gpu) for gpu in stack.gpus("nvidia"))
+    return all(version in version_range(gpu["cuda"]) for gpu in gpus if gpu) and all(
         not any(compat.check_driver(site, version)) for site in stack.sites
     )
 
 
-def nvidia_image(stack: Stack) -> Part:
+def nvidia_image(stack: Stack) -> Contribution:
     """Return NVIDIA's image as the base. It has the whole toolkit, including the compiler."""
-    return Part(
+    return Contribution(
         base=stack.row("cuda").text("image") or None,
         system=(
             Run(
@@ -50,7 +50,7 @@ def nvidia_image(stack: Stack) -> Part:
     )
 
 
-def sdk(stack: Stack) -> Part:
+def sdk(stack: Stack) -> Contribution:
     """Return the toolkit and cuDNN for a stage that compiles against them.
 
     They come from Debian and conda-forge where Debian has that toolkit, because NVIDIA deletes old images.
@@ -59,13 +59,13 @@ def sdk(stack: Stack) -> Part:
     if not sdk_is_debians(stack):
         return nvidia_image(stack)
     cudnn = (f"cudatoolkit={stack.versions['cuda']}", f"cudnn={stack.versions.get('cudnn', '*')}")
-    return Part(
+    return Contribution(
         base=stack.row("cuda").text("debian"),
         conda=cudnn,
         finish=(
             Script(
                 "cuda-debian-install",
-                (f"--version={cut(stack.versions['cuda'], 2)}",),
+                (f"--version={truncate(stack.versions['cuda'], 2)}",),
                 comment="Install Debian's CUDA toolkit, in NVIDIA's layout.",
             ),
             *_HOME,
@@ -85,7 +85,11 @@ def sdk_is_debians(stack: Stack) -> bool:
 def check_image(stack: Stack, fix: str) -> Iterator[Finding]:
     """Warn if a stage that starts from NVIDIA's image depends on a tag whose support has ended."""
     image = stack.row("cuda").text("image")
-    if image and not stack.variant.base and stack.versions["cuda"] in span(table("cuda")["expired_images"]):
+    if (
+        image
+        and not stack.variant.base
+        and stack.versions["cuda"] in version_range(load_table("cuda")["expired_images"])
+    ):
         yield Finding(
             level="warning",
             message=f"NVIDIA no longer supports the image {image}, and may delete it",
@@ -99,7 +103,7 @@ def _imply(stack: Stack) -> Implied:
     return Implied(origins={"cuda": origins[0]} if origins else {})
 
 
-def _install(stack: Stack) -> Part:
+def _install(stack: Stack) -> Contribution:
     row = stack.row("cuda")
     driver = f", version {row.text('lowest_driver')} or later" if row.listed else ""
     needs = (
@@ -109,26 +113,28 @@ def _install(stack: Stack) -> Part:
     return replace(_toolkit(stack), needs=needs)
 
 
-def _toolkit(stack: Stack) -> Part:
+def _toolkit(stack: Stack) -> Contribution:
     origin, version = stack.origins["cuda"], stack.versions["cuda"]
     if origin == "nvidia":
         return nvidia_image(stack)
     wanted = stack.gather("cuda_wheels")
     if origin == "pip" and "pytorch" in stack and not wanted:
-        return Part()  # PyTorch's wheels ask for their own
-    major, series = numbers(version)[0], cut(version, 2)
+        return Contribution()  # PyTorch's wheels ask for their own
+    major, series = numbers(version)[0], truncate(version, 2)
     needs_nccl = "nccl" in wanted and major >= 12  # older frameworks link it in
     if origin == "pip":
-        extras = {*(wanted or table("cuda")["wheels"])} - {"nccl"} - ({"nvjitlink"} if major < 12 else set())
+        extras = (
+            {*(wanted or load_table("cuda")["wheels"])} - {"nccl"} - ({"nvjitlink"} if major < 12 else set())
+        )
         toolkit = f"cuda-toolkit[{','.join(sorted(extras))}]=={version}.*"
         nccl = (f"nvidia-nccl-cu{major}",) if needs_nccl else ()
-        return Part(pip=(toolkit, *nccl), finish=(*_LINKED, _PATH))
+        return Contribution(pip=(toolkit, *nccl), finish=(*_LINKED, _PATH))
     if major >= 12:
-        specs = (f"cuda-version={series}", *table("cuda")["conda"], *(("nccl",) if needs_nccl else ()))
-        return Part(conda=specs, finish=_LINKED)
+        specs = (f"cuda-version={series}", *load_table("cuda")["conda"], *(("nccl",) if needs_nccl else ()))
+        return Contribution(conda=specs, finish=_LINKED)
     # cudatoolkit has no ptxas, without which TensorFlow imports and sees the GPU, but cannot train.
     compiler = ("nvidia-cuda-nvcc-cu11",) if "nvcc" in wanted and major == 11 else ()
-    return Part(conda=(f"cudatoolkit={version}",), pip=compiler, finish=(*_LINKED, _PATH))
+    return Contribution(conda=(f"cudatoolkit={version}",), pip=compiler, finish=(*_LINKED, _PATH))
 
 
 def _check(stack: Stack) -> Iterator[Finding]:
@@ -160,15 +166,19 @@ def _check_origin(stack: Stack) -> Iterator[Finding]:
 
 
 def _check_gpu(stack: Stack, gpu: str) -> Iterator[Finding]:
-    known, version = table("gpus")["gpu"].get(gpu), stack.versions["cuda"]
-    if not known or version in (toolkits := span(known["cuda"])):
+    known, version = load_table("gpus")["gpu"].get(gpu), stack.versions["cuda"]
+    if not known or version in (toolkits := version_range(known["cuda"])):
         return
     nearest = toolkits.nearest(version)
     title, needed = facts.gpu_title(gpu), f"it needs CUDA {toolkits}"
     message, fatal = f"{stack.title('cuda')} no longer supports the {title}: {needed}", True
     if toolkits.starts_after(version):
         # The driver can compile PTX for a later GPU, but no compiler can target a GPU that it does not know.
-        fatal = "source" in stack.origins.values() or "pytorch" in stack or cut(version, 1) != cut(nearest, 1)
+        fatal = (
+            "source" in stack.origins.values()
+            or "pytorch" in stack
+            or truncate(version, 1) != truncate(nearest, 1)
+        )
         outcome = needed if fatal else "code for older GPUs is used, and may be compiled on first use"
         message = f"{stack.title('cuda')} is older than the {title}: {outcome}"
     yield Finding(
@@ -192,7 +202,7 @@ def _check_driver(stack: Stack, site: Site) -> Iterator[Finding]:
         finding = next(compat.check_driver(site, stack.versions["cuda"]), limited)
         yield replace(finding, fix=rules.either(nearest, "a newer driver"))
     for gpu in site.gpus:
-        last = table("gpus")["gpu"].get(gpu, {}).get("last_driver")
+        last = load_table("gpus")["gpu"].get(gpu, {}).get("last_driver")
         if last and compare(site.driver, last) > 0:
             yield Finding(
                 level="error",

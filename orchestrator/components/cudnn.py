@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from orchestrator.components import partners, rules
-from orchestrator.components.stack import Component, Part, Stack
+from orchestrator.components._core import defaults, rules
+from orchestrator.components._core.stack import Component, Contribution, Stack
 from orchestrator.facts.tables import source
-from orchestrator.facts.versions import compare, cut
-from orchestrator.model import Finding
+from orchestrator.facts.versions import compare, truncate
+from orchestrator.model.findings import Finding
 
 
-def _install(stack: Stack) -> Part:
+def _install(stack: Stack) -> Contribution:
     version = stack.versions["cudnn"]
     match stack.origins.get("cuda"):
         case "conda":
-            return Part(conda=(f"cudnn={version}",))
+            return Contribution(conda=(f"cudnn={version}",))
         case "pip":
-            return Part(pip=(f"nvidia-cudnn-cu{cut(stack.versions['cuda'], 1)}=={version}.*",))
-    return Part()
+            return Contribution(pip=(f"nvidia-cudnn-cu{truncate(stack.versions['cuda'], 1)}=={version}.*",))
+    return Contribution()
 
 
 def _check(stack: Stack) -> Iterator[Finding]:
@@ -48,5 +48,5 @@ def _check(stack: Stack) -> Iterator[Finding]:
 
 
 COMPONENT = Component(
-    install=_install, check=_check, imply=lambda stack: partners.implied(stack, "cudnn", needs_cuda=True)
+    install=_install, check=_check, imply=lambda stack: defaults.implied(stack, "cudnn", needs_cuda=True)
 )

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from orchestrator.components import partners, rules
-from orchestrator.components.stack import Component, Part, Stack
-from orchestrator.facts.versions import cut
-from orchestrator.model import Finding
+from orchestrator.components._core import defaults, rules
+from orchestrator.components._core.stack import Component, Contribution, Stack
+from orchestrator.facts.versions import truncate
+from orchestrator.model.findings import Finding
 
 
-def _install(stack: Stack) -> Part:
+def _install(stack: Stack) -> Contribution:
     # Plain `cupy` compiles from source, which is all there is for ROCm.
-    name = f"cupy-cuda{cut(stack.versions['cuda'], 1)}x" if "cuda" in stack else "cupy"
-    return Part(
+    name = f"cupy-cuda{truncate(stack.versions['cuda'], 1)}x" if "cuda" in stack else "cupy"
+    return Contribution(
         pip=(f"{name}=={stack.versions['cupy']}",),
         bounds=stack.row("cupy").texts("bounds"),
         test=stack.import_test("cupy", links_rocm=True),
@@ -26,5 +26,5 @@ def _check(stack: Stack) -> Iterator[Finding]:
 
 
 COMPONENT = Component(
-    install=_install, check=_check, imply=lambda stack: partners.implied(stack, "cupy", needs_cuda=True)
+    install=_install, check=_check, imply=lambda stack: defaults.implied(stack, "cupy", needs_cuda=True)
 )

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from orchestrator import facts
-from orchestrator.components import cuda, partners, rocm, rules
-from orchestrator.components.stack import Component, Part, Stack
-from orchestrator.facts.tables import source, table
-from orchestrator.facts.versions import cut, span
-from orchestrator.model import Finding
-from orchestrator.recipe import Env, Script
+from orchestrator.components import cuda, rocm
+from orchestrator.components._core import defaults, rules
+from orchestrator.components._core.stack import Component, Contribution, Stack
+from orchestrator.facts.tables import load_table, source
+from orchestrator.facts.versions import truncate, version_range
+from orchestrator.model.findings import Finding
+from orchestrator.model.recipe import Env, Script
 
 _UNFUSE = Script(
     "jax-unfuse-convolutions", comment="Turn off an XLA pass that makes scaled convolutions wrong on ROCm 6."
@@ -19,34 +20,34 @@ _UNFUSE = Script(
 _CUDA_ROOT = Env("CUDA_ROOT", cuda.ROOT, comment="Tell JAX where the CUDA toolkit is.")
 
 
-def _install(stack: Stack) -> Part:
+def _install(stack: Stack) -> Contribution:
     return replace(_packages(stack), test=stack.import_test("jax"))
 
 
-def _packages(stack: Stack) -> Part:
+def _packages(stack: Stack) -> Contribution:
     version, row = stack.versions["jax"], stack.row("jax")
     # Each package is named, because jax's own extras name the wrong jaxlib or plugin in several releases.
     core = ("numpy", "scipy", f"jax=={version}", f"jaxlib=={version}")
     bounds = row.texts("bounds")
     if "rocm" in stack:
-        major = cut(stack.versions["rocm"], 1)
-        prefix = table("jax")["rocm_plugin"].get(major, f"jax-rocm{major}")
+        major = truncate(stack.versions["rocm"], 1)
+        prefix = load_table("jax")["rocm_plugin"].get(major, f"jax-rocm{major}")
         pin = f"=={version}.*" if row.flag("plugin_fixes") else f"=={version}"
-        return Part(
+        return Contribution(
             pip=(*core, f"{prefix}-plugin{pin}", f"{prefix}-pjrt{pin}"),
             bounds=bounds,
             pip_options=(rocm.wheel_index(stack),) if row.flag("rocm_index") else (),
             finish=(_UNFUSE,) if major == "6" else (),
         )
     if "cuda" in stack:
-        major = cut(stack.versions["cuda"], 1)
+        major = truncate(stack.versions["cuda"], 1)
         packages = [f"jax-cuda{major}-plugin=={version}"]
         if stack.origins["cuda"] == "pip":
             # Not the toolkit's own compiler: before 12.6.85 it gives wrong results (jax-ml/jax pull 25091).
             packages.append("nvidia-cuda-nvcc-cu12>=12.6.85" if major == "12" else "nvidia-cuda-nvcc")
             packages += [f"nvidia-nvshmem-cu{major}"] if row.flag("nvshmem") else []
-        return Part(pip=(*core, *packages), bounds=bounds, finish=(_CUDA_ROOT,))
-    return Part(pip=core, bounds=bounds)
+        return Contribution(pip=(*core, *packages), bounds=bounds, finish=(_CUDA_ROOT,))
+    return Contribution(pip=core, bounds=bounds)
 
 
 def _check(stack: Stack) -> Iterator[Finding]:
@@ -62,7 +63,7 @@ def _check(stack: Stack) -> Iterator[Finding]:
 
 def _check_ptxas(stack: Stack) -> Iterator[Finding]:
     """Warn about the toolkit's own ptxas, which is replaced only when CUDA comes from wheels."""
-    if stack.versions["cuda"] in span(table("jax")["faulty_ptxas"]):
+    if stack.versions["cuda"] in version_range(load_table("jax")["faulty_ptxas"]):
         yield Finding(
             level="warning",
             message=f"the ptxas of {stack.title('cuda')} can compile JAX's kernels to give wrong results",
@@ -82,4 +83,4 @@ def _no_code(stack: Stack, gpu: str) -> Finding:
     )
 
 
-COMPONENT = Component(install=_install, check=_check, imply=lambda stack: partners.implied(stack, "jax"))
+COMPONENT = Component(install=_install, check=_check, imply=lambda stack: defaults.implied(stack, "jax"))

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from orchestrator.components import rules
-from orchestrator.components.stack import Component, Part, Stack
+from orchestrator.components._core import rules
+from orchestrator.components._core.stack import Component, Contribution, Stack
 from orchestrator.facts.tables import Row, source
-from orchestrator.model import Finding
-from orchestrator.recipe import Env, Script
+from orchestrator.model.findings import Finding
+from orchestrator.model.recipe import Env, Script
 
 
-def _install(stack: Stack) -> Part:
-    return Part(
+def _install(stack: Stack) -> Contribution:
+    return Contribution(
         conda=(f"mpich={stack.versions['mpich']}",),
         pip=("mpi4py>=4.1",),
         finish=(

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from orchestrator.components import partners, rules
-from orchestrator.components.stack import Component, Part, Stack
+from orchestrator.components._core import defaults, rules
+from orchestrator.components._core.stack import Component, Contribution, Stack
 from orchestrator.facts.tables import source
 from orchestrator.facts.versions import numbers
-from orchestrator.model import Finding
+from orchestrator.model.findings import Finding
 
 
-def _install(stack: Stack) -> Part:
+def _install(stack: Stack) -> Contribution:
     row = stack.row("numba")
     packages, bounds = [f"numba=={stack.versions['numba']}"], row.texts("bounds")
     major = numbers(stack.versions.get("cuda", "0"))[0]
     if major >= 12 and row.flag("separate_target"):
         packages += ["numba-cuda", f"cuda-bindings=={major}.*"]
         bounds += row.texts("target_bounds")
-    return Part(pip=tuple(packages), bounds=bounds, test=stack.import_test("numba"))
+    return Contribution(pip=tuple(packages), bounds=bounds, test=stack.import_test("numba"))
 
 
 def _check(stack: Stack) -> Iterator[Finding]:
@@ -32,4 +32,4 @@ def _check(stack: Stack) -> Iterator[Finding]:
         )
 
 
-COMPONENT = Component(install=_install, check=_check, imply=lambda stack: partners.implied(stack, "numba"))
+COMPONENT = Component(install=_install, check=_check, imply=lambda stack: defaults.implied(stack, "numba"))

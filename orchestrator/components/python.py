@@ -5,23 +5,23 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from orchestrator.components import rules
-from orchestrator.components.stack import Component, Part, Stack
-from orchestrator.facts.tables import table
-from orchestrator.facts.versions import Span, compare, distance
-from orchestrator.model import Finding
+from orchestrator.components._core import rules
+from orchestrator.components._core.stack import Component, Contribution, Stack
+from orchestrator.facts.tables import load_table
+from orchestrator.facts.versions import VersionRange, compare, distance
+from orchestrator.model.findings import Finding
 
 
 def implied(stack: Stack) -> dict[str, str]:
     """Choose Python for a variant with no such axis: from its conda packages, or to suit its components."""
     if (given := _conda_spec(stack)) is not None:
         return {"python": exact} if (exact := _exact(given)) else {}
-    spans: list[Span] = [
+    spans: list[VersionRange] = [
         span for name in stack.versions if (span := stack.row(name).span(stack.key(name, "python")))
     ]
     if not (spans or stack.variant.pip or stack.origins.get("cuda") == "pip"):
         return {}
-    default: str = table("python")["default"]
+    default: str = load_table("python")["default"]
     choices = [default, *(end for span in spans for end in span.ends)]
     return {
         "python": min(
@@ -48,10 +48,10 @@ def _exact(given: str) -> str:
     return found[1] if found else ""
 
 
-def _install(stack: Stack) -> Part:
+def _install(stack: Stack) -> Contribution:
     if "python" not in stack.variant.axes and _conda_spec(stack) is not None:
-        return Part()
-    return Part(conda=(spec(stack),), test=("python --version",))
+        return Contribution()
+    return Contribution(conda=(spec(stack),), test=("python --version",))
 
 
 def _check(stack: Stack) -> Iterator[Finding]:

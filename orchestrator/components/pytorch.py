@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from orchestrator import facts
-from orchestrator.components import cuda, partners, rules
-from orchestrator.components.stack import Component, Implied, Part, Stack
-from orchestrator.facts.tables import source, table
-from orchestrator.facts.versions import cut, span
-from orchestrator.model import Finding
+from orchestrator.components import cuda
+from orchestrator.components._core import defaults, rules
+from orchestrator.components._core.stack import Component, Contribution, Implied, Stack
+from orchestrator.facts.tables import load_table, source
+from orchestrator.facts.versions import truncate, version_range
+from orchestrator.model.findings import Finding
 
 # torch.compile and Triton run these on the code that they generate. Python.h comes with conda-forge's Python.
 _COMPILERS = ("g++", "gcc")
 
 
 def _imply(stack: Stack) -> Implied:
-    versions = dict(partners.implied(stack, "pytorch").versions)
+    versions = dict(defaults.implied(stack, "pytorch").versions)
     if "cuda" in versions and versions["cuda"] not in (fitting := _fitting(stack)) and fitting:
         versions["cuda"] = fitting[0]
     alone = not stack.gather("rocm_packages")
@@ -27,28 +28,30 @@ def _build(stack: Stack) -> str:
     """Return the build's name in PyTorch's own index, or "" for the build in the default index."""
     row = stack.row("pytorch")
     if "rocm" in stack:
-        series = cut(stack.versions["rocm"], 2)
-        return "rocm" + next((name for name in row.texts("rocm_builds") if cut(name, 2) == series), series)
-    series = cut(stack.versions.get("cuda", ""), 2)
+        series = truncate(stack.versions["rocm"], 2)
+        return "rocm" + next(
+            (name for name in row.texts("rocm_builds") if truncate(name, 2) == series), series
+        )
+    series = truncate(stack.versions.get("cuda", ""), 2)
     return "" if series in ("", row.texts("cuda_default")[0]) else "cu" + series.replace(".", "")
 
 
-def _install(stack: Stack) -> Part:
+def _install(stack: Stack) -> Contribution:
     version, bounds = stack.versions["pytorch"], stack.row("pytorch").texts("bounds")
     build = _build(stack)
-    return Part(
+    return Contribution(
         optional_apt=_COMPILERS,
         apt_reason="the compilers that torch.compile and Triton run",
         test=stack.import_test("torch"),
         pip=("numpy", f"torch=={version}+{build}" if build else f"torch=={version}"),
         bounds=bounds,
-        pip_options=(f"--extra-index-url={table('pytorch')['index']}/{build}",) if build else (),
+        pip_options=(f"--extra-index-url={load_table('pytorch')['index']}/{build}",) if build else (),
     )
 
 
 def _covers(stack: Stack, toolkit: str, gpu: str) -> bool:
-    covered = stack.row("pytorch").values.get("builds", {}).get(cut(toolkit, 2), "..")
-    return facts.capability(gpu) in span(covered)
+    covered = stack.row("pytorch").values.get("builds", {}).get(truncate(toolkit, 2), "..")
+    return facts.capability(gpu) in version_range(covered)
 
 
 def _fitting(stack: Stack) -> list[str]:

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from orchestrator import facts
-from orchestrator.components import rules
-from orchestrator.components.stack import Component, Part, Stack
-from orchestrator.facts.bases import System, system_of
-from orchestrator.facts.tables import source, table
-from orchestrator.facts.versions import Span, compare, cut, distance, numbers, span
-from orchestrator.model import Finding
-from orchestrator.recipe import DEFAULT_BASE, PREFIX, ROCM_ROOT, Env, Run, Script, Step
+from orchestrator.components._core import rules
+from orchestrator.components._core.stack import Component, Contribution, Stack
+from orchestrator.facts.systems import System, system_of
+from orchestrator.facts.tables import load_table, source
+from orchestrator.facts.versions import VersionRange, compare, distance, numbers, truncate, version_range
+from orchestrator.model.findings import Finding
+from orchestrator.model.recipe import DEFAULT_BASE, PREFIX, ROCM_ROOT, Env, Run, Script, Step
 from orchestrator.sites import Site
 
 _ENVIRONMENT = (
@@ -52,40 +52,40 @@ def wheel_index(stack: Stack, release: str | None = None) -> str:
     return f"--find-links={_repository(stack)}/manylinux/{directory}/"
 
 
-def sdk(stack: Stack) -> Part:
+def sdk(stack: Stack) -> Contribution:
     """Return all of ROCm, for a stage that compiles against it."""
     row = stack.row("rocm")
-    part = _from_amd(stack, row.texts("sdk"), keep=())
+    contribution = _from_amd(stack, row.texts("sdk"), keep=())
     if not row.flag("archive"):
-        return part
+        return contribution
     prepare = Script("hcc-prepare", stack.gpus("amd"), comment="Let hipcc compile on a machine with no GPU.")
-    return replace(part, finish=(prepare, *part.finish))
+    return replace(contribution, finish=(prepare, *contribution.finish))
 
 
 def _repository(stack: Stack) -> str:
-    return stack.setting("ROCM_REPOSITORY", table("rocm")["repository"]).rstrip("/")
+    return stack.setting("ROCM_REPOSITORY", load_table("rocm")["repository"]).rstrip("/")
 
 
 def _spelling(release: str) -> str:
     """Write a release as AMD's URLs do, where x.y.0 is x.y."""
-    return cut(release, 2) if numbers(release)[2:] == (0,) else release
+    return truncate(release, 2) if numbers(release)[2:] == (0,) else release
 
 
-def _install(stack: Stack) -> Part:
+def _install(stack: Stack) -> Contribution:
     row, origin = stack.row("rocm"), stack.origins["rocm"]
     if origin == "host":
-        part = _from_host(stack)
+        contribution = _from_host(stack)
     elif origin == "amd":
         wanted = () if row.flag("archive") else stack.gather("rocm_packages")
-        part = _from_amd(stack, wanted or row.texts("sdk"), keep=stack.gpus("amd"))
+        contribution = _from_amd(stack, wanted or row.texts("sdk"), keep=stack.gpus("amd"))
     else:  # the framework's wheels hold their own
-        part = Part(optional_apt=row.texts("wheel_packages"))
-    system = system_of(stack.variant.base or part.base or DEFAULT_BASE)
+        contribution = Contribution(optional_apt=row.texts("wheel_packages"))
+    system = system_of(stack.variant.base or contribution.base or DEFAULT_BASE)
     return replace(
-        part,
+        contribution,
         apt_reason=_APT_REASON,
-        needs=part.needs or (f"ROCm is in this image. {_DRIVER}",),
-        optional_apt=(*part.optional_apt, *row.texts("more_packages"), *_cxx_headers(stack, system)),
+        needs=contribution.needs or (f"ROCm is in this image. {_DRIVER}",),
+        optional_apt=(*contribution.optional_apt, *row.texts("more_packages"), *_cxx_headers(stack, system)),
         # It follows the user's variables, which would replace it, and the steps that variants share.
         last=(_EXECUTABLE_STACK,) if _needs_executable_stack(stack, system) else (),
     )
@@ -99,13 +99,13 @@ def _cxx_headers(stack: Stack, system: System | None) -> tuple[str, ...]:
 
 
 def _needs_executable_stack(stack: Stack, system: System | None) -> bool:
-    if stack.versions["rocm"] not in span(table("rocm")["executable_stack"]):
+    if stack.versions["rocm"] not in version_range(load_table("rocm")["executable_stack"]):
         return False
     # The other origins also run with no container, on the site's glibc.
     return stack.origins["rocm"] != "amd" or system is None or compare(system.glibc, _STRICT_GLIBC) >= 0
 
 
-def _from_host(stack: Stack) -> Part:
+def _from_host(stack: Stack) -> Contribution:
     row = stack.row("rocm")
     steps: list[Step] = [Run(f"mkdir -p {ROCM_ROOT}", comment="Create the mount point for the host's ROCm.")]
     with_python = "python" in stack
@@ -113,8 +113,8 @@ def _from_host(stack: Stack) -> Part:
         paths = " ".join(f"{PREFIX}/lib/{library}" for library in libraries)
         comment = f"The host's ROCm also links against these libraries, which are in {PREFIX}."
         steps.append(Run(f"ln -s {paths} /usr/local/lib/ && ldconfig", comment=comment))
-    return Part(
-        apt=tuple(table("rocm")["system_packages"]),
+    return Contribution(
+        apt=tuple(load_table("rocm")["system_packages"]),
         conda=row.texts("host_conda") if with_python else (),
         finish=(*steps, *_ENVIRONMENT),
         needs=(
@@ -128,19 +128,19 @@ def _from_host(stack: Stack) -> Part:
     )
 
 
-def _from_amd(stack: Stack, packages: Sequence[str], keep: Sequence[str]) -> Part:
+def _from_amd(stack: Stack, packages: Sequence[str], keep: Sequence[str]) -> Contribution:
     row = stack.row("rocm")
     system = system_of(stack.variant.base or row.text("base"))
     codename = system.codename if system and system.codename in row.texts("systems") else ""
-    suite = table("rocm")["suite"].get(codename, codename) or row.texts("systems")[0]
-    part = Part(base=row.text("base"))
+    suite = load_table("rocm")["suite"].get(codename, codename) or row.texts("systems")[0]
+    contribution = Contribution(base=row.text("base"))
     if archive := row.text("archive"):
         install = Script(
             "rocm-archive-install",
             (f"--url={_repository(stack)}/{archive}", f"--suite={suite}", *packages),
             comment=f"Install {stack.title('rocm')} from AMD's archive.",
         )
-        return replace(part, system=(install,), finish=_HCC_ENVIRONMENT)
+        return replace(contribution, system=(install,), finish=_HCC_ENVIRONMENT)
     arguments = (
         f"--repository={_repository(stack)}",
         f"--version={_spelling(stack.versions['rocm'])}",
@@ -149,14 +149,14 @@ def _from_amd(stack: Stack, packages: Sequence[str], keep: Sequence[str]) -> Par
         *packages,
     )
     return replace(
-        part,
+        contribution,
         system=(
             Script(
                 "rocm-install", arguments, comment=f"Install {stack.title('rocm')} from AMD's apt repository."
             ),
         ),
         apt_reason=_APT_REASON,
-        apt=tuple(table("rocm")["system_packages"]),
+        apt=tuple(load_table("rocm")["system_packages"]),
         finish=_ENVIRONMENT,
         notes=(f"ROCm's kernels are kept for {', '.join(keep)} only",) if keep else (),
     )
@@ -189,10 +189,10 @@ def _check(stack: Stack) -> Iterator[Finding]:
 
 
 def _check_gpu(stack: Stack, gpu: str) -> Iterator[Finding]:
-    known, version = table("gpus")["gpu"].get(gpu), stack.versions["rocm"]
-    if not known or version in (supported := span(known["rocm"])):
+    known, version = load_table("gpus")["gpu"].get(gpu), stack.versions["rocm"]
+    if not known or version in (supported := version_range(known["rocm"])):
         return
-    too_old = version not in span(known.get("rocm_works", ".."))
+    too_old = version not in version_range(known.get("rocm_works", ".."))
     verb = "has no code for" if too_old else "is not supported on"
     yield Finding(
         level="error" if too_old else "warning",
@@ -214,8 +214,8 @@ def _check_site(stack: Stack, site: Site) -> Iterator[Finding]:
             fix=f"use rocm {nearest}, or 'from: {{rocm: amd}}' to put ROCm in the image",
             source=site.source,
         )
-    served = table("rocm")["driver"].get(cut(site.driver, 2))
-    if served and version not in (window := span(served)):
+    served = load_table("rocm")["driver"].get(truncate(site.driver, 2))
+    if served and version not in (window := version_range(served)):
         yield Finding(
             level="warning",
             message=f"{site.name}'s driver (amdgpu {site.driver}) supports ROCm {window}, not {version}",
@@ -224,7 +224,7 @@ def _check_site(stack: Stack, site: Site) -> Iterator[Finding]:
         )
 
 
-def _supported_choice(stack: Stack, site: Site, window: Span) -> str:
+def _supported_choice(stack: Stack, site: Site, window: VersionRange) -> str:
     """Name the release that the site's driver supports and that the frameworks are tested with."""
     version = stack.versions["rocm"]
     frameworks = [name for name in stack.versions if stack.row(name).flag("rocm")]

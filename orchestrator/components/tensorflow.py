@@ -6,15 +6,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from orchestrator import facts
-from orchestrator.components import cuda, partners, rules, tensorflow_rocm, tensorflow_source
-from orchestrator.components.stack import Component, Part, Stack
+from orchestrator.components import cuda, tensorflow_rocm, tensorflow_source
+from orchestrator.components._core import defaults, rules
+from orchestrator.components._core.stack import Component, Contribution, Stack
 from orchestrator.facts.tables import source
-from orchestrator.model import Finding
-from orchestrator.recipe import Env
+from orchestrator.model.findings import Finding
+from orchestrator.model.recipe import Env
 
 
-def _install(stack: Stack) -> Part:
-    part = tensorflow_source.install(stack) if stack.origins["tensorflow"] == "source" else _wheel(stack)
+def _install(stack: Stack) -> Contribution:
+    contribution = (
+        tensorflow_source.install(stack) if stack.origins["tensorflow"] == "source" else _wheel(stack)
+    )
     # Without ptxas and libdevice the import works, but the first optimizer step fails.
     comment = "Tell XLA where ptxas and libdevice are."
     data = (
@@ -23,18 +26,18 @@ def _install(stack: Stack) -> Part:
         else ()
     )
     return replace(
-        part,
-        bounds=(*stack.row("tensorflow").texts("bounds"), *part.bounds),
+        contribution,
+        bounds=(*stack.row("tensorflow").texts("bounds"), *contribution.bounds),
         finish=data,
         test=stack.import_test("tensorflow", links_rocm=True),
     )
 
 
-def _wheel(stack: Stack) -> Part:
+def _wheel(stack: Stack) -> Contribution:
     version = stack.versions["tensorflow"]
     if "rocm" not in stack:
         name = stack.row("tensorflow").text("gpu_package") if "cuda" in stack else ""
-        return Part(pip=(f"{name or 'tensorflow'}=={version}",))
+        return Contribution(pip=(f"{name or 'tensorflow'}=={version}",))
     return tensorflow_rocm.install(stack)
 
 
@@ -77,5 +80,5 @@ def _no_code(stack: Stack, gpu: str) -> Finding:
 
 
 COMPONENT = Component(
-    install=_install, check=_check, imply=lambda stack: partners.implied(stack, "tensorflow")
+    install=_install, check=_check, imply=lambda stack: defaults.implied(stack, "tensorflow")
 )

@@ -8,19 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from orchestrator.components import rocm, rules
-from orchestrator.components.stack import Part, Stack
-from orchestrator.facts.tables import source, table
-from orchestrator.facts.versions import cut, distance, numbers, span
-from orchestrator.model import Finding
+from orchestrator.components import rocm
+from orchestrator.components._core import rules
+from orchestrator.components._core.stack import Contribution, Stack
+from orchestrator.facts.tables import load_table, source
+from orchestrator.facts.versions import distance, numbers, truncate, version_range
+from orchestrator.model.findings import Finding
 
 _FIRST_IN_AMDS_INDEX = (6, 1)
 
 
-def install(stack: Stack) -> Part:
+def install(stack: Stack) -> Contribution:
     version = stack.versions["tensorflow"]
     release = _built_for(version, stack.versions["rocm"]) or stack.versions["rocm"]
-    return Part(
+    return Contribution(
         pip=(f"tensorflow-rocm=={_wheel_version(version, release)}",),
         pip_options=(rocm.wheel_index(stack, release),) if _is_in_amds_index(release) else (),
     )
@@ -37,16 +38,18 @@ def check(stack: Stack) -> Iterator[Finding]:
     if release:
         fix = rules.either(other, rules.choice("rocm", release))
         if wanted in (stack.row("tensorflow").span("rocm_works") or (wanted,)):
-            message = f"{missing}, so the one for ROCm {cut(release, 2)} is installed, which is untested"
+            message = f"{missing}, so the one for ROCm {truncate(release, 2)} is installed, which is untested"
             yield Finding(level="warning", message=message, fix=fix, source=where)
         else:
-            message = f"{missing}, and the one for ROCm {cut(release, 2)} cannot read that release's bitcode"
+            message = (
+                f"{missing}, and the one for ROCm {truncate(release, 2)} cannot read that release's bitcode"
+            )
             yield Finding(level="error", message=message, fix=fix, source=where)
         return
     releases = _releases_with(version)
     yield Finding(
         level="error" if stack.row("tensorflow").listed and stack.row("rocm").listed else "warning",
-        message=f"{missing}, only for ROCm {span(', '.join(releases))}" if releases else missing,
+        message=f"{missing}, only for ROCm {version_range(', '.join(releases))}" if releases else missing,
         fix=rules.either(_nearest("rocm", wanted, releases), other, "'from: {tensorflow: source}'"),
         source=where,
     )
@@ -54,13 +57,13 @@ def check(stack: Stack) -> Iterator[Finding]:
 
 def _published(release: str) -> Sequence[str]:
     """List the TensorFlow versions that have a wheel for a ROCm release."""
-    wheels: dict[str, list[str]] = table("tensorflow")["rocm_wheels"]
-    return wheels.get(release) or wheels.get(cut(release, 2), ())
+    wheels: dict[str, list[str]] = load_table("tensorflow")["rocm_wheels"]
+    return wheels.get(release) or wheels.get(truncate(release, 2), ())
 
 
 def _releases_with(version: str) -> list[str]:
     """List the ROCm releases that have a wheel of a TensorFlow version, oldest first."""
-    return [release for release, built in table("tensorflow")["rocm_wheels"].items() if version in built]
+    return [release for release, built in load_table("tensorflow")["rocm_wheels"].items() if version in built]
 
 
 def _built_for(version: str, wanted: str) -> str | None:
@@ -70,7 +73,7 @@ def _built_for(version: str, wanted: str) -> str | None:
     older = [
         release
         for release in _releases_with(version)
-        if cut(release, 1) == cut(wanted, 1) and numbers(release) <= numbers(wanted)
+        if truncate(release, 1) == truncate(wanted, 1) and numbers(release) <= numbers(wanted)
     ]
     # The package index is preferred, because it has more Python versions and sites mirror it.
     return max(older, key=lambda release: (not _is_in_amds_index(release), numbers(release)), default=None)
@@ -82,7 +85,7 @@ def _is_in_amds_index(release: str) -> bool:
 
 def _wheel_version(version: str, release: str) -> str:
     """Return the wheel's version. In the default index, a fourth number names ROCm: 2.14.0.600 is for 6.0."""
-    return version if _is_in_amds_index(release) else f"{version}.{cut(release, 2).replace('.', '')}0"
+    return version if _is_in_amds_index(release) else f"{version}.{truncate(release, 2).replace('.', '')}0"
 
 
 def _nearest(name: str, version: str, choices: Sequence[str]) -> str:

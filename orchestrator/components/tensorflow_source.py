@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from orchestrator import facts
-from orchestrator.components import assemble, cuda, python, rocm, rules
-from orchestrator.components.stack import Part, Stack
-from orchestrator.facts.bases import system_of
-from orchestrator.facts.tables import Row, row, rows, source, table
-from orchestrator.facts.versions import compare, cut, numbers
-from orchestrator.model import Finding
-from orchestrator.recipe import DEFAULT_BASE, PREFIX, ROCM_ROOT, Checkout, Copy, Env, Script, Stage
+from orchestrator.components import cuda, python, rocm
+from orchestrator.components._core import assembly, rules
+from orchestrator.components._core.stack import Contribution, Stack
+from orchestrator.facts.systems import system_of
+from orchestrator.facts.tables import Row, load_table, row, rows, source
+from orchestrator.facts.versions import compare, numbers, truncate
+from orchestrator.model.findings import Finding
+from orchestrator.model.recipe import DEFAULT_BASE, PREFIX, ROCM_ROOT, Checkout, Copy, Env, Script, Stage
 
 _TABLE = "tensorflow-source"
 _SOURCE = "/src/tensorflow"
@@ -20,9 +21,9 @@ _WHEELS = "/opt/wheels"
 _CHECKSUMS = "Update the checksums of downloads that have changed since this branch was written."
 
 
-def install(stack: Stack) -> Part:
+def install(stack: Stack) -> Contribution:
     series, bounds = _series(stack), stack.row("tensorflow").texts("bounds")
-    return Part(
+    return Contribution(
         pip=("numpy", *(name.format(series=series) for name in _branch(stack).texts("requires"))),
         # A package of the user's may ask for the published TensorFlow. The wheel comes last, and replaces it.
         bounds=(f"tensorflow=={series}.*",),
@@ -41,7 +42,7 @@ def install(stack: Stack) -> Part:
 
 
 def _series(stack: Stack) -> str:
-    return cut(stack.versions["tensorflow"], 2)
+    return truncate(stack.versions["tensorflow"], 2)
 
 
 def _branch(stack: Stack) -> Row:
@@ -64,15 +65,17 @@ def _for_builder(stack: Stack) -> Stack:
 
 def _builder(stack: Stack) -> Stage:
     branch, bazel = _branch(stack), _bazel(stack)
-    toolkit = rocm.sdk(stack) if "rocm" in stack else cuda.sdk(stack) if _needs_toolkit(stack) else Part()
+    toolkit = (
+        rocm.sdk(stack) if "rocm" in stack else cuda.sdk(stack) if _needs_toolkit(stack) else Contribution()
+    )
     checksums = tuple(f"{old}={new}" for old, new in branch.values["checksums"].items())
-    from_conda = bazel in table("bazel")["conda"]
-    releases = stack.setting("BAZELISK_BASE_URL", table("bazel")["downloads"]).rstrip("/")
+    from_conda = bazel in load_table("bazel")["conda"]
+    releases = stack.setting("BAZELISK_BASE_URL", load_table("bazel")["downloads"]).rstrip("/")
     first, *answers = (Env(name, stack.setting(name, value)) for name, value in _answers(stack).items())
     paths = (f"--source={_SOURCE}", f"--wheels={_WHEELS}")
-    tools = Part(
+    tools = Contribution(
         apt_reason="the build tools",
-        apt=(*table(_TABLE)["apt"], *branch.texts("apt")),
+        apt=(*load_table(_TABLE)["apt"], *branch.texts("apt")),
         conda=(python.spec(stack), *([f"bazel={bazel}"] if from_conda else [])),
         pip=("numpy", *branch.texts("build_pip")),
         bounds=stack.row("tensorflow").texts("bounds"),
@@ -105,7 +108,7 @@ def _builder(stack: Stack) -> Stage:
     )
     base = stack.variant.base or toolkit.base or DEFAULT_BASE
     return replace(
-        assemble.stage("builder", base, [toolkit, tools]),
+        assembly.stage("builder", base, [toolkit, tools]),
         export=_WHEELS,
         comment="This stage compiles TensorFlow. Only its wheel goes into the image.",
     )
@@ -115,7 +118,7 @@ def _checkout(stack: Stack) -> Checkout:
     given, on_rocm = stack.variant.source, "rocm" in stack
     ref = _branch(stack).text("rocm_ref") if on_rocm else "r{series}"
     return Checkout(
-        given.get("repository") or table(_TABLE)["rocm_repository" if on_rocm else "repository"],
+        given.get("repository") or load_table(_TABLE)["rocm_repository" if on_rocm else "repository"],
         given.get("ref") or ref.format(series=_series(stack)),
         _SOURCE,
     )
@@ -138,7 +141,7 @@ def _answers(stack: Stack) -> dict[str, str]:
         **branch.values["answers"],
     }
     if "python" in stack:
-        answers["TF_PYTHON_VERSION"] = cut(stack.versions["python"], 2)
+        answers["TF_PYTHON_VERSION"] = truncate(stack.versions["python"], 2)
     if clang:
         answers["CLANG_COMPILER_PATH"] = (
             f"{ROCM_ROOT}/llvm/bin/clang" if "rocm" in stack else "/usr/bin/clang"
@@ -156,8 +159,8 @@ def _cuda_answers(stack: Stack) -> dict[str, str]:
     version, cudnn = stack.versions["cuda"], stack.versions.get("cudnn", "")
     if _needs_toolkit(stack):
         return {
-            "TF_CUDA_VERSION": cut(version, 2),
-            "TF_CUDNN_VERSION": cut(cudnn, 1),
+            "TF_CUDA_VERSION": truncate(version, 2),
+            "TF_CUDNN_VERSION": truncate(cudnn, 1),
             "TF_CUDA_PATHS": f"{cuda.ROOT},/usr",
             "TF_CUDA_COMPUTE_CAPABILITIES": capabilities,
             "TF_NEED_TENSORRT": "0",
@@ -165,8 +168,8 @@ def _cuda_answers(stack: Stack) -> dict[str, str]:
             "GCC_HOST_COMPILER_PATH": "/usr/bin/gcc",
         }
     return {
-        "HERMETIC_CUDA_VERSION": cut(f"{version}.0", 3),
-        "HERMETIC_CUDNN_VERSION": cut(f"{cudnn}.0.0", 3),
+        "HERMETIC_CUDA_VERSION": truncate(f"{version}.0", 3),
+        "HERMETIC_CUDNN_VERSION": truncate(f"{cudnn}.0.0", 3),
         "HERMETIC_CUDA_COMPUTE_CAPABILITIES": capabilities,
         "TF_CUDA_CLANG": "1",
         "CLANG_CUDA_COMPILER_PATH": "/usr/bin/clang",
@@ -224,7 +227,7 @@ def _check_builder(stack: Stack) -> Iterator[Finding]:
     if numbers(inside)[:1] != numbers(wanted)[:1]:
         yield Finding(
             level="error",
-            message=f"NVIDIA has no image of {stack.title('cuda')} with cuDNN {cut(wanted, 1)} "
+            message=f"NVIDIA has no image of {stack.title('cuda')} with cuDNN {truncate(wanted, 1)} "
             f"to compile {stack.title('tensorflow')} in",
             fix="name a base with that toolkit's nvcc and cuDNN's headers in 'source: {base: ...}'",
             source=source("cuda", "origins"),

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from orchestrator.errors import InputError
-from orchestrator.textfile import encoding_of
+from orchestrator.parsing.textfile import encoding_of
 
 BLOCK_BYTES = 1 << 16
 _OVERLAP_BYTES = 1 << 10  # longer than any pattern, so splitting a very long line hides no match

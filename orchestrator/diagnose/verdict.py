@@ -39,10 +39,10 @@ class _Line(NamedTuple):
 def decide(blocks: Iterable[Block]) -> Diagnosis | None:
     book = rulebook.load()
     lines = _excerpt(blocks, book)
-    standing = list(_standing(lines, book))
+    standing = list(_status(lines, book))
     if not standing:
         return None
-    rule, line = max(standing, key=lambda fault: get_args(Rank).index(fault[0].rank))
+    rule, line = max(standing, key=lambda failure: get_args(Rank).index(failure[0].rank))
     return Diagnosis(
         kind=rule.kind,
         retry=rule.retry,
@@ -83,7 +83,7 @@ def _excerpt(blocks: Iterable[Block], book: Rulebook) -> list[_Line]:
     ]
 
 
-def _standing(lines: Sequence[_Line], book: Rulebook) -> Iterator[tuple[Rule, _Line]]:
+def _status(lines: Sequence[_Line], book: Rulebook) -> Iterator[tuple[Rule, _Line]]:
     """Yield the failures that were not recovered from, from the last line to the first."""
     ended_by_task: dict[bytes, set[Reach]] = collections.defaultdict(set)
     tried: set[int] = set()

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Protocol
 
-from orchestrator.artifact import Artifact, EngineName
-from orchestrator.engines.apptainer_engine import ApptainerEngine
-from orchestrator.engines.docker_engine import DockerEngine
+from orchestrator.engines.apptainer.engine import ApptainerEngine
+from orchestrator.engines.docker.engine import DockerEngine
 from orchestrator.engines.launch import Runner
-from orchestrator.engines.order import Built, Order
-from orchestrator.host import Host
-from orchestrator.task import Task
+from orchestrator.engines.request import BuildRequest, BuildResult
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.model.artifact import Artifact, EngineName
 
 
 class Engine(Protocol):
@@ -20,7 +20,7 @@ class Engine(Protocol):
     def outputs(self, *, sif: bool) -> tuple[EngineName, ...]:
         """Return, for each image that `build` produces, the engine that runs it. A SIF comes last."""
 
-    def build(self, order: Order, *, sif: bool) -> tuple[Built, ...]:
+    def build(self, order: BuildRequest, *, sif: bool) -> tuple[BuildResult, ...]:
         """Build the images that `outputs` lists. With `sif`, one of them is a SIF."""
 
     def is_present(self, artifact: Artifact, host: Host) -> bool:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from orchestrator.engines.gpus import Gpus
-from orchestrator.process import Completed, Log
-from orchestrator.task import Task
+from orchestrator.host.gpus import Gpus
+from orchestrator.host.process import Completed, Log
+from orchestrator.host.task import Task
 
 # MPI looks up the host's name, and without a network only this name resolves.
 ISOLATED_HOSTNAME = "localhost"
@@ -36,7 +36,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Contents:
+class ImageFiles:
     path: Path  # a SIF or a directory
     env: Mapping[str, str] | None = None  # the image's variables, if they are not stored in its files
 
@@ -55,5 +55,5 @@ class Runner(Protocol):
     def attach(self, launch: Launch) -> int:
         """Run the command on the terminal, in the current directory, and return its exit status."""
 
-    def contents(self, task: Task) -> AbstractContextManager[Contents]:
+    def contents(self, task: Task) -> AbstractContextManager[ImageFiles]:
         """Make the image's files readable for the duration of a `with` block."""

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from orchestrator.artifact import Artifact, Profile
 from orchestrator.engines.base import ENGINES
 from orchestrator.engines.launch import Bind, Runner
-from orchestrator.host import Host
-from orchestrator.recipe import ROCM_ROOT
-from orchestrator.task import Task
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.model.artifact import Artifact, ImageSpec
+from orchestrator.model.recipe import ROCM_ROOT
 
 
 def runner_for(artifact: Artifact, host: Host, task: Task) -> Runner:
     return ENGINES[artifact.engine].runner(artifact, host, task)
 
 
-def rocm_binds(profile: Profile, host: Host) -> tuple[Bind, ...]:
+def rocm_binds(profile: ImageSpec, host: Host) -> tuple[Bind, ...]:
     """Return the bind for the host's ROCm, or none if the image has its own or the host lacks the release."""
     directory = host.rocm(profile.host_rocm) if profile.host_rocm else None
     return (Bind(directory, ROCM_ROOT),) if directory else ()

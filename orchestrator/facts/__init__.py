@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from orchestrator.facts.tables import table, table_names
-from orchestrator.model import Vendor
+from orchestrator.facts.tables import load_table, table_names
+from orchestrator.model.variant import Vendor
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Axis:
 @cache
 def axes() -> Mapping[str, Axis]:
     """Return the components in installation order: by `order`, and then those without one, by name."""
-    declared = {name: table(name)["axis"] for name in table_names() if "axis" in table(name)}
+    declared = {name: load_table(name)["axis"] for name in table_names() if "axis" in load_table(name)}
     return {
         name: Axis(
             title=axis["title"],
@@ -74,12 +74,12 @@ def gpu_architecture(word: str) -> str | None:
 
 def gpu_names() -> tuple[str, ...]:
     """Return the GPU products and architectures that the tables list."""
-    gpus = table("gpus")["gpu"]
+    gpus = load_table("gpus")["gpu"]
     return (*(name for gpu in gpus.values() for name in gpu["products"]), *gpus)
 
 
 def gpu_title(architecture: str) -> str:
-    gpu = table("gpus")["gpu"].get(architecture)
+    gpu = load_table("gpus")["gpu"].get(architecture)
     return f"{gpu['products'][0]} ({architecture})" if gpu else architecture
 
 
@@ -98,5 +98,5 @@ def _plain(word: str) -> str:
 
 @cache
 def _products() -> Mapping[str, str]:
-    gpus = table("gpus")["gpu"]
+    gpus = load_table("gpus")["gpu"]
     return {_plain(name): architecture for architecture, gpu in gpus.items() for name in gpu["products"]}

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator, Mapping
 
-from orchestrator.facts.tables import source, table
-from orchestrator.model import Finding, Vendor
+from orchestrator.facts.tables import load_table, source
+from orchestrator.model.findings import Finding
+from orchestrator.model.variant import Vendor
 
 _OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
@@ -15,7 +16,7 @@ def switched_off(
     env: Mapping[str, str], components: Collection[str], vendor: Vendor, gpus: Collection[str]
 ) -> Iterator[tuple[str, Finding]]:
     """Yield the name of each variable that disables the GPU, with an error that describes it."""
-    for row in table("switches")["switch"]:
+    for row in load_table("switches")["switch"]:
         name = row["name"]
         applies = row.get("vendor", vendor) == vendor and (
             "framework" not in row or row["framework"] in components

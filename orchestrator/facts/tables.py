@@ -9,13 +9,13 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from orchestrator.facts.versions import Span, span
+from orchestrator.facts.versions import VersionRange, version_range
 
 _DIRECTORY = Path(__file__).parent
 
 
 @cache
-def table(name: str) -> Mapping[str, Any]:
+def load_table(name: str) -> Mapping[str, Any]:
     """Return the contents of a table, such as `cuda` or `audit/libraries`."""
     return tomllib.loads((_DIRECTORY / f"{name}.toml").read_text(encoding="utf-8"))
 
@@ -45,12 +45,12 @@ class Row:
     def flag(self, key: str) -> bool:
         return bool(self.values.get(key))
 
-    def span(self, key: str) -> Span | None:
-        return span(self.values[key]) if self.values.get(key) else None
+    def span(self, key: str) -> VersionRange | None:
+        return version_range(self.values[key]) if self.values.get(key) else None
 
     @property
-    def versions(self) -> Span:
-        return span(self.values["versions"])
+    def versions(self) -> VersionRange:
+        return version_range(self.values["versions"])
 
 
 @cache
@@ -60,7 +60,7 @@ def rows(name: str, section: str = "release") -> tuple[Row, ...]:
     Each row in the file gives only what differs from the previous one.
     """
     values: dict[str, Any] = {}
-    return tuple(Row(values := values | changes) for changes in table(name)[section])
+    return tuple(Row(values := values | changes) for changes in load_table(name)[section])
 
 
 @lru_cache(maxsize=4096)
@@ -76,5 +76,5 @@ def row(name: str, version: str, section: str = "release") -> Row:
 
 def source(name: str, topic: str) -> str:
     """Return the upstream source of a table's facts on a topic."""
-    sources = table(name)["source"]
+    sources = load_table(name)["source"]
     return str(sources.get(topic, sources["release"]))

@@ -16,7 +16,7 @@ def numbers(version: str) -> Numbers:
     return tuple(map(int, found[0].split("."))) if found else ()
 
 
-def cut(version: str, parts: int) -> str:
+def truncate(version: str, parts: int) -> str:
     """Return the first parts of a version, such as 11.2 for 11.2.2."""
     return ".".join(version.split(".")[:parts])
 
@@ -36,7 +36,7 @@ def distance(version: str, other: str) -> int:
 
 
 @dataclass(frozen=True)
-class Span:
+class VersionRange:
     """A version range, such as `3.9..3.12`, `12.1..`, `..2.16` or `11.8, 12.1`.
 
     Each end includes all of its patch releases.
@@ -72,6 +72,6 @@ class Span:
 
 
 @cache
-def span(text: str) -> Span:
+def version_range(text: str) -> VersionRange:
     parts = (part.strip().partition("..") for part in text.split(","))
-    return Span(tuple((low, high if dots else low) for low, dots, high in parts))
+    return VersionRange(tuple((low, high if dots else low) for low, dots, high in parts))

@@ -6,10 +6,11 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from orchestrator import files, lending, scripts
-from orchestrator.host import Host
+from orchestrator.host import files, passthrough
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
 from orchestrator.lock.lockfile import CondaPackage
-from orchestrator.task import Task
+from orchestrator.model import scripts
 
 # The GPU is on the cluster, so the solver assumes a driver that supports every CUDA release. `check`
 # validates the real driver.
@@ -28,11 +29,13 @@ def solve(
     }
     if not any("cuda" in spec.lower() or "gpu" in spec.lower() for spec in wanted["specs"]):
         del request["virtual"]["__cuda"]  # otherwise packages pull in gigabytes of unwanted CUDA
-    environment = lending.client_environment(host) | {"RATTLER_CACHE_DIR": str(host.downloads / "rattler")}
-    with files.scratch(host.home / "tmp") as folder:
-        (folder / "request.json").write_text(json.dumps(request))
+    environment = passthrough.client_environment(host) | {
+        "RATTLER_CACHE_DIR": str(host.downloads / "rattler")
+    }
+    with files.scratch(host.home / "tmp") as directory:
+        (directory / "request.json").write_text(json.dumps(request))
         done = task.run(
-            [*scripts.CONDA_CLIENT, "solve", folder / "request.json"], env=environment, capture=True
+            [*scripts.CONDA_CLIENT, "solve", directory / "request.json"], env=environment, capture=True
         )
     return tuple(
         CondaPackage(**package) for package in json.loads(done.check("solving the conda packages").stdout)

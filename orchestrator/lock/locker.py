@@ -10,15 +10,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from orchestrator import files, fingerprint
 from orchestrator.errors import CommandError, InputError
-from orchestrator.host import Host
-from orchestrator.lock import lockfile, pinning, remote
+from orchestrator.host import digests, files
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.lock import lockfile, pinning, revisions
 from orchestrator.lock.lockfile import CondaPackage, Lock, PythonPackage, StageLock
-from orchestrator.model import Variant
-from orchestrator.recipe import Checkout, Recipe, Stage, is_local
-from orchestrator.task import Task
-from orchestrator.wheels import Uv
+from orchestrator.model.recipe import Checkout, Recipe, Stage, is_local
+from orchestrator.model.variant import Variant
+from orchestrator.tools.uv import Uv
 
 Answer = TypeVar("Answer")
 
@@ -54,7 +54,7 @@ class Locker:
         )
 
     def _file_digest(self, base: str) -> str:
-        return "sha256:" + fingerprint.of_base(self._root / base, self._host)
+        return "sha256:" + digests.of_base(self._root / base, self._host)
 
     def lock(self, variant: Variant, recipe: Recipe, task: Task) -> tuple[Lock, bool]:
         """Complete and store the variant's lock. Return it, and whether it changed."""
@@ -71,7 +71,7 @@ class Locker:
         return lock, lock != stored
 
     def _stage(self, stage: Stage, old: StageLock | None, variant: Variant, task: Task) -> StageLock:
-        model = old or self._likest(stage)
+        model = old or self._closest_lock(stage)
         conda = self._conda(stage, model, task)
         commits = {
             pinning.revision(step): (old and old.commits.get(pinning.revision(step)))
@@ -89,11 +89,11 @@ class Locker:
             commits=commits,
         )
 
-    def _likest(self, stage: Stage) -> StageLock | None:
+    def _closest_lock(self, stage: Stage) -> StageLock | None:
         """Return the pins of the most similar variant, so that a new variant shares its cached steps."""
         wanted = pinning.python_wanted(stage)
         return max(
-            self._siblings.get(fingerprint.of(pinning.conda_wanted(stage)), ()),
+            self._siblings.get(digests.of(pinning.conda_wanted(stage)), ()),
             key=lambda other: sum(wanted.get(name) == step for name, step in other.python_wanted.items()),
             default=None,
         )
@@ -105,7 +105,7 @@ class Locker:
             with contextlib.suppress(InputError):
                 lock = lockfile.read(path)
                 for stage in lock.stages.values() if lock and lock.machine == self._machine else ():
-                    found.setdefault(fingerprint.of(stage.conda_wanted), []).append(stage)
+                    found.setdefault(digests.of(stage.conda_wanted), []).append(stage)
         return found
 
     def _base(self, stage: Stage, model: StageLock | None, task: Task, *, asks_again: bool) -> str | None:
@@ -113,10 +113,10 @@ class Locker:
             return self._file_digest(stage.base) if (self._root / stage.base).exists() else None
         if model and model.base == stage.base and (model.base_digest or not asks_again):
             return model.base_digest
-        return self._once(stage.base, lambda: remote.base_digest(stage.base, self._host, task))
+        return self._once(stage.base, lambda: revisions.base_digest(stage.base, self._host, task))
 
     def _commit(self, step: Checkout, task: Task) -> str | None:
-        ask = functools.partial(remote.commit, step, self._host, task.limited(120))
+        ask = functools.partial(revisions.commit, step, self._host, task.limited(120))
         return self._once(pinning.revision(step), ask, offline_ok=True)
 
     def _conda(self, stage: Stage, model: StageLock | None, task: Task) -> tuple[CondaPackage, ...] | None:
@@ -126,7 +126,7 @@ class Locker:
         keep = (model and model.conda) or ()
         if not wanted or (keep and model and model.conda_wanted == wanted):
             return keep if wanted else ()
-        question = fingerprint.of(wanted, [package.pin for package in keep])
+        question = digests.of(wanted, [package.pin for package in keep])
         return self._once(question, lambda: solve(wanted, keep, self._machine, self._host, task))
 
     def _python(
@@ -152,12 +152,10 @@ class Locker:
         )
 
         def ask() -> tuple[PythonPackage, ...]:
-            with files.scratch(self._host.home / "tmp") as folder:
-                return resolve(wanted, conda, keep, uv, folder, reuse_hashes=bool(same_files))
+            with files.scratch(self._host.home / "tmp") as directory:
+                return resolve(wanted, conda, keep, uv, directory, reuse_hashes=bool(same_files))
 
-        return self._once(
-            fingerprint.of(wanted, [each.pin for each in conda], [each.pin for each in keep]), ask
-        )
+        return self._once(digests.of(wanted, [each.pin for each in conda], [each.pin for each in keep]), ask)
 
     def _once(self, question: str, ask: Callable[[], Answer], *, offline_ok: bool = False) -> Answer | None:
         from orchestrator.diagnose import is_unreachable

@@ -8,8 +8,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from orchestrator import files, textfile
 from orchestrator.errors import InputError, Where
+from orchestrator.host import files
+from orchestrator.parsing import textfile
 
 FORMAT = 1
 

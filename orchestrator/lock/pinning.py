@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.lock.lockfile import Lock, StageLock
-from orchestrator.recipe import Checkout, Conda, Pip, Recipe, Stage, Step
+from orchestrator.model.recipe import Checkout, Conda, Pip, Recipe, Stage, Step
 
 _LARGE = 30_000_000  # bzip2 data of this size takes a few seconds to decompress
 

@@ -12,8 +12,8 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from orchestrator.lock.lockfile import CondaPackage, PythonPackage
-from orchestrator.recipe import uv_options
-from orchestrator.wheels import Uv
+from orchestrator.model.recipe import uv_options
+from orchestrator.tools.uv import Uv
 
 
 def resolve(
@@ -80,15 +80,17 @@ def _parse(text: str, steps: Sequence[str]) -> list[PythonPackage]:
     ]
 
 
-def _files(requirements: Sequence[str], options: Sequence[str], uv: Uv, folder: Path) -> dict[str, Any]:
+def _files(requirements: Sequence[str], options: Sequence[str], uv: Uv, directory: Path) -> dict[str, Any]:
     """Find each package's files with a pylock.
 
     It lists only the files for this platform, whereas --generate-hashes lists all of them.
     """
-    _write(folder / "missing", requirements)
-    done = uv.run(["compile", "missing", "--no-deps", "--output-file=pylock.toml", *options], folder)
+    _write(directory / "missing", requirements)
+    done = uv.run(["compile", "missing", "--no-deps", "--output-file=pylock.toml", *options], directory)
     done.check("finding the Python packages' hashes")
-    return {entry["name"]: entry for entry in tomllib.loads((folder / "pylock.toml").read_text())["packages"]}
+    return {
+        entry["name"]: entry for entry in tomllib.loads((directory / "pylock.toml").read_text())["packages"]
+    }
 
 
 def _hashed(package: PythonPackage, entry: Mapping[str, Any]) -> PythonPackage:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from orchestrator import facts
-from orchestrator.document import Node
 from orchestrator.errors import InputError, Where
+from orchestrator.parsing.yaml_nodes import Node
 
 MAX_RULES = 1000  # entries of `include`, and of `exclude`
 

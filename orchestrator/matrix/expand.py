@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from orchestrator import facts
-from orchestrator.matrix.image import Cell, Image
+from orchestrator.matrix.image import Combination, Image
 
 MAX_ID = 120  # a Docker tag has at most 128 characters
 
@@ -21,7 +21,7 @@ def size(image: Image) -> int:
     return math.prod(map(len, image.axes.values())) + len(image.include)
 
 
-def cells(image: Image) -> list[Cell]:
+def combinations(image: Image) -> list[Combination]:
     """Return every combination, minus `exclude`, plus `include`, as GitHub Actions does.
 
     An entry of `include` extends each combination whose values it does not change. If there is none, it
@@ -32,38 +32,42 @@ def cells(image: Image) -> list[Cell]:
         excluded[tuple(rule)].add(tuple(rule.values()))
     combinations = itertools.product(*image.axes.values()) if image.axes or not image.include else ()
     kept = [
-        cell
-        for cell in (dict(zip(image.axes, values, strict=True)) for values in combinations)
-        if not any(tuple(cell[axis] for axis in axes) in values for axes, values in excluded.items())
+        combination
+        for combination in (dict(zip(image.axes, values, strict=True)) for values in combinations)
+        if not any(tuple(combination[axis] for axis in axes) in values for axes, values in excluded.items())
     ]
     added = []
     for rule in image.include:
         fixed = {axis: value for axis, value in rule.items() if axis in image.axes}
-        matching = [cell for cell in kept if fits(cell, fixed)]
-        for cell in matching:
-            cell.update(rule)
+        matching = [combination for combination in kept if fits(combination, fixed)]
+        for combination in matching:
+            combination.update(rule)
         if not matching:
             added.append(rule)
     return _distinct([*kept, *added])
 
 
-def pinned_cells(image: Image, pins: Mapping[str, str]) -> list[Cell]:
+def pinned_combinations(image: Image, pins: Mapping[str, str]) -> list[Combination]:
     """Return the cells with these values. If the file lists none, these values replace the listed ones."""
-    listed = cells(image)
-    if matching := [cell for cell in listed if fits(cell, pins)]:
+    listed = combinations(image)
+    if matching := [combination for combination in listed if fits(combination, pins)]:
         return matching
     axes = {axis: (pins[axis],) if axis in pins else values for axis, values in image.axes.items()}
     fixed = {axis: value for axis, value in pins.items() if axis in axes}
-    candidates = (cell for cell in cells(replace(image, axes=axes)) if fits(cell, fixed))
-    return _distinct({**cell, **pins} for cell in candidates if pins.keys() <= cell.keys())
+    candidates = (
+        combination for combination in combinations(replace(image, axes=axes)) if fits(combination, fixed)
+    )
+    return _distinct(
+        {**combination, **pins} for combination in candidates if pins.keys() <= combination.keys()
+    )
 
 
-def fits(cell: Cell, wanted: Cell) -> bool:
+def fits(cell: Combination, wanted: Combination) -> bool:
     return wanted.items() <= cell.items()
 
 
-def _distinct(found: Iterable[Cell]) -> list[Cell]:
-    return list({frozenset(cell.items()): cell for cell in found}.values())
+def _distinct(found: Iterable[Combination]) -> list[Combination]:
+    return list({frozenset(combination.items()): combination for combination in found}.values())
 
 
 def axes_in(identifier: str, image: Image) -> dict[str, str]:
@@ -76,7 +80,7 @@ def axes_in(identifier: str, image: Image) -> dict[str, str]:
     return found
 
 
-def variant_id(image: str, cell: Cell) -> str:
+def variant_id(image: str, cell: Combination) -> str:
     """Return an id that depends neither on other cells nor on the order in which the axes are written.
 
     A digest of the cell is appended if the readable part could be the same for two cells.

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from orchestrator import facts
-from orchestrator.document import Node
 from orchestrator.errors import Where, did_you_mean
 from orchestrator.matrix.axes import read_value, read_values
 from orchestrator.matrix.keys import IMAGE_KEYS, read_key
+from orchestrator.parsing.yaml_nodes import Node
 
-Cell = Mapping[str, str]
+Combination = Mapping[str, str]
 
 KEYS = tuple(IMAGE_KEYS)
 NAME = r"[a-z0-9]+(?:[._-][a-z0-9]+)*"
@@ -27,30 +27,30 @@ class Image:
     name: str
     lineage: tuple[Mapping[str, Node], ...]  # the keys of each ancestor, then its own
     axes: Mapping[str, tuple[str, ...]]
-    include: tuple[Cell, ...]
-    exclude: tuple[Cell, ...]
+    include: tuple[Combination, ...]
+    exclude: tuple[Combination, ...]
     default: bool
     where: Mapping[str, Where]
 
     @property
     def axis_names(self) -> set[str]:
-        return {*self.axes, *(axis for cell in self.include for axis in cell)}
+        return {*self.axes, *(axis for combination in self.include for axis in combination)}
 
 
 def read_image(name: str, entries: Mapping[str, Node]) -> Image:
     _check_name(name, entries[name])
-    lineage = _lineage(name, entries)
+    ancestors = _ancestors(name, entries)
     axes: dict[str, tuple[str, ...]] = {}
-    include: list[Cell] = []
-    exclude: list[Cell] = []
+    include: list[Combination] = []
+    exclude: list[Combination] = []
     where = {"": entries[name].where}
-    for keys in lineage:
+    for keys in ancestors:
         where |= {key: node.where for key, node in keys.items()}
         own = read_key("matrix", keys["matrix"]) if "matrix" in keys else {}
         # GitHub Actions has these two inside the matrix, so both places are accepted.
         rules = {key: _rules(key, keys.get(key), own.pop(key, None)) for key in ("include", "exclude")}
         # A parent's `include` for an axis that this image replaces would bring the old values back.
-        include = [cell for cell in include if not cell.keys() & own.keys()]
+        include = [combination for combination in include if not combination.keys() & own.keys()]
         axes |= {axis: read_values(axis, node) for axis, node in own.items()}
         where |= {axis: node.where for axis, node in own.items()}
         for rule in rules["exclude"]:
@@ -60,12 +60,12 @@ def read_image(name: str, entries: Mapping[str, Node]) -> Image:
                         f"'exclude' names '{axis}', which is not an axis", did_you_mean(axis, axes)
                     )
         where = {axis: node.where for rule in rules["include"] for axis, node in rule.items()} | where
-        include += map(_cell, rules["include"])
-        exclude += map(_cell, rules["exclude"])
-    default = lineage[-1].get("default")
+        include += map(_combination, rules["include"])
+        exclude += map(_combination, rules["exclude"])
+    default = ancestors[-1].get("default")
     return Image(
         name=name,
-        lineage=lineage,
+        lineage=ancestors,
         axes=axes,
         include=tuple(include),
         exclude=tuple(exclude),
@@ -85,7 +85,7 @@ def _check_name(name: str, node: Node) -> None:
         raise node.error(f"'{name}' cannot name an image, because it becomes a file name and a tag", fix)
 
 
-def _lineage(name: str, entries: Mapping[str, Node]) -> tuple[Mapping[str, Node], ...]:
+def _ancestors(name: str, entries: Mapping[str, Node]) -> tuple[Mapping[str, Node], ...]:
     found: dict[str, Mapping[str, Node]] = {}
     while True:
         found[name] = _keys(name, entries[name])
@@ -113,5 +113,5 @@ def _rules(key: str, *lists: Node | None) -> list[dict[str, Node]]:
     return [rule for node in lists if node for rule in read_key(key, node)]
 
 
-def _cell(rule: Mapping[str, Node]) -> Cell:
+def _combination(rule: Mapping[str, Node]) -> Combination:
     return {axis: read_value(axis, node) for axis, node in rule.items()}

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from orchestrator import facts
-from orchestrator.document import Node
 from orchestrator.matrix import axes, values
 from orchestrator.matrix.packages import PackageReader, Packages
+from orchestrator.parsing.schema import FLAG, TIME, Kind, choice, object_schema
+from orchestrator.parsing.yaml_nodes import Node
 from orchestrator.sites import Site
-from orchestrator.sites.kinds import FLAG, TIME, Kind, choice, object_schema
 
 Lineage = Sequence[Mapping[str, Node]]  # the keys of each ancestor, and then the image's own
 
@@ -147,11 +147,11 @@ def read_key(name: str, node: Node, context: Context | PackageReader | None = No
     return IMAGE_KEYS[name].kind.read(node, f"'{name}'", context)
 
 
-def read_fields(lineage: Lineage, context: Context) -> dict[str, Any]:
+def read_fields(ancestors: Lineage, context: Context) -> dict[str, Any]:
     """Return the Variant's fields that the image or its ancestors set, apart from the packages."""
     fields: dict[str, Any] = {}
     for name, key in IMAGE_KEYS.items():
-        nodes = [keys[name] for keys in lineage if name in keys]
+        nodes = [keys[name] for keys in ancestors if name in keys]
         if nodes and key.inherit == "replace":
             fields[key.field or name] = read_key(name, nodes[-1], context)
         elif nodes and key.inherit in ("append", "merge"):

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator import document
-from orchestrator.document import Node
 from orchestrator.errors import InputError
 from orchestrator.matrix import expand
 from orchestrator.matrix.image import read_image
-from orchestrator.matrix.variants import Blueprint
-from orchestrator.model import Variant
+from orchestrator.matrix.variants import VariantFactory
+from orchestrator.model.variant import Variant
+from orchestrator.parsing import yaml_nodes
+from orchestrator.parsing.yaml_nodes import Node
 from orchestrator.sites import Site, load_sites
 
 VERSION = 1
@@ -24,7 +24,7 @@ class Matrix:
     path: Path
     root: Path
     sites: Mapping[str, Site]
-    blueprints: Mapping[str, Blueprint]  # by image
+    blueprints: Mapping[str, VariantFactory]  # by image
     variants: tuple[Variant, ...]
 
 
@@ -34,7 +34,7 @@ def load(path: Path) -> Matrix:
         path = path / "matrix.yaml"
     if not path.exists():
         raise InputError(f"there is no {path}", fix="write one with 'orch init', or name one with -f FILE")
-    top = document.read(path)
+    top = yaml_nodes.read(path)
     keys = _top_keys(top)
     entries = keys["images"].table("'images'") if "images" in keys else {}
     if not entries:
@@ -48,16 +48,16 @@ def load(path: Path) -> Matrix:
             raise InputError(message, fix="list fewer values, or split the file", where=image.where[""])
     root = path.absolute().parent
     sites = load_sites(keys.get("sites"))
-    blueprints = {image.name: Blueprint(image, path.parent, sites) for image in images}
+    factories = {image.name: VariantFactory(image, path.parent, sites) for image in images}
     variants: list[Variant] = []
     for image in images:
-        if not (cells := expand.cells(image)):
+        if not (combinations := expand.combinations(image)):
             message = f"'exclude' leaves image '{image.name}' with no variant"
             raise InputError(message, fix="exclude less", where=image.where.get("exclude", image.where[""]))
-        variants += map(blueprints[image.name].variant, cells)
+        variants += map(factories[image.name].variant, combinations)
     _refuse_shared_ids(variants)
     return Matrix(
-        path=path.absolute(), root=root, sites=sites, blueprints=blueprints, variants=tuple(variants)
+        path=path.absolute(), root=root, sites=sites, blueprints=factories, variants=tuple(variants)
     )
 
 

@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestrator import document, textfile
-from orchestrator.document import Node
 from orchestrator.errors import Where, did_you_mean
 from orchestrator.matrix import values
-from orchestrator.recipe import WORKBENCH, Copy
+from orchestrator.model.recipe import BUILD_DIR, Copy
+from orchestrator.parsing import textfile, yaml_nodes
+from orchestrator.parsing.yaml_nodes import Node
 
 MAX_FILES = 100  # that one image's requirements may name through -r and -c
 
@@ -123,7 +123,7 @@ class PackageReader:
 
     def environment(self, node: Node) -> None:
         path = self._project / node.text("'environment'")
-        top = document.read(path, node.where)
+        top = yaml_nodes.read(path, node.where)
         keys = top.table("an environment file")
         if "dependencies" not in keys:
             raise top.error("this environment file has no 'dependencies'", "list its packages under that key")
@@ -155,9 +155,9 @@ class PackageReader:
                 self._channel(channel, item)
             self.found.conda.append(spec)
 
-    def _pip_items(self, node: Node, folder: Path) -> None:
+    def _pip_items(self, node: Node, directory: Path) -> None:
         for item in _specs(node.items("'pip'"), "'pip'"):
-            self._line(item, folder, self.found.pip)
+            self._line(item, directory, self.found.pip)
 
     def _requirements(self, path: Path, named_by: Node, into: list[str]) -> None:
         self._files += 1
@@ -167,7 +167,7 @@ class PackageReader:
         for line in _logical_lines(path, named_by.where):
             self._line(line, path.parent, into)
 
-    def _line(self, node: Node, folder: Path, into: list[str]) -> None:
+    def _line(self, node: Node, directory: Path, into: list[str]) -> None:
         # The lock records its own hashes, for the files that this platform installs.
         text = re.sub(r"\s+--hash[= ]\S+", "", node.text(""))
         text = re.sub(r"(https?://)([^/\s]+)@([^/\s:@]+)", self._take_credentials, text)
@@ -177,21 +177,21 @@ class PackageReader:
             )
         option = re.fullmatch(r"(--[\w-]+|-\w)[\s=]*(.*)", text)
         if option:
-            self._option(_SHORT.get(option[1], option[1]), option[2].strip("\"'"), node, folder, into)
+            self._option(_SHORT.get(option[1], option[1]), option[2].strip("\"'"), node, directory, into)
         else:
-            self._requirement(text, node, folder, into.append)
+            self._requirement(text, node, directory, into.append)
 
     def _take_credentials(self, found: re.Match[str]) -> str:
         self.found.credentials[found[3]] = found[2]
         return found[1] + found[3]
 
-    def _option(self, flag: str, value: str, node: Node, folder: Path, into: list[str]) -> None:
+    def _option(self, flag: str, value: str, node: Node, directory: Path, into: list[str]) -> None:
         if flag in ("--requirement", "--constraint"):
             self._requirements(
-                folder / value, node, into if flag == "--requirement" else self.found.constraints
+                directory / value, node, into if flag == "--requirement" else self.found.constraints
             )
         elif flag == "--editable":
-            self._requirement(value, node, folder, into.append)
+            self._requirement(value, node, directory, into.append)
         elif flag in _WITH_VALUE[:3] and not value.startswith(("http://", "https://")):
             raise node.error(
                 f"a build cannot reach {flag} {value}", "give a URL, or list a wheel by its path"
@@ -202,7 +202,7 @@ class PackageReader:
             known = (*_SHORT.values(), *_WITH_VALUE, *_SWITCHES)
             raise node.error(f"unknown option {flag} among the requirements", did_you_mean(flag, known))
 
-    def _requirement(self, text: str, node: Node, folder: Path, add: Callable[[str], None]) -> None:
+    def _requirement(self, text: str, node: Node, directory: Path, add: Callable[[str], None]) -> None:
         from packaging.requirements import InvalidRequirement, Requirement
 
         if re.search(r"(^|@\s*)git\+", text):
@@ -214,7 +214,7 @@ class PackageReader:
             address, _, egg = text.partition("#egg=")
             add(f"{egg} @ {address}" if re.fullmatch(r"[\w.-]+", egg) else text)
         elif text.startswith((".", "/")) or re.fullmatch(r"[^@]*\.(whl|tar\.gz)", text):
-            self._local(text, node, folder)
+            self._local(text, node, directory)
         else:
             try:
                 Requirement(text)
@@ -223,9 +223,9 @@ class PackageReader:
                 raise node.error(f"'{text}' is not a Python requirement", fix) from None
             add(text)
 
-    def _local(self, text: str, node: Node, folder: Path) -> None:
+    def _local(self, text: str, node: Node, directory: Path) -> None:
         path, bracket, extras = text.partition("[")
-        relative = os.path.relpath(folder / path, self._project)
+        relative = os.path.relpath(directory / path, self._project)
         step = values.copy(relative, Node(f"/opt/src/{relative}", node.where), self._project)
         self.found.copy.append(step)
-        self.found.run.append(shlex.join([f"{WORKBENCH}/pip-install", step.destination + bracket + extras]))
+        self.found.run.append(shlex.join([f"{BUILD_DIR}/pip-install", step.destination + bracket + extras]))

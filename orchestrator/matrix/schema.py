@@ -8,7 +8,7 @@ from orchestrator import sites
 from orchestrator.matrix.image import NAME
 from orchestrator.matrix.keys import image_schema
 from orchestrator.matrix.load import VERSION
-from orchestrator.sites.kinds import object_schema
+from orchestrator.parsing.schema import object_schema
 
 
 def json_schema() -> dict[str, Any]:

@@ -11,7 +11,7 @@ from orchestrator.errors import InputError, did_you_mean
 from orchestrator.matrix import expand
 from orchestrator.matrix.axes import axis_name, axis_value
 from orchestrator.matrix.load import Matrix
-from orchestrator.model import Variant
+from orchestrator.model.variant import Variant
 from orchestrator.sites import Site
 
 
@@ -47,29 +47,29 @@ def select(
     if not chosen:
         names = ", ".join(dict.fromkeys(variant.image for variant in candidates))
         raise InputError("no default image is selected", fix=f"pass --all, or name one of: {names}")
-    return tuple(aimed_at(variant, site) if site else variant for variant in chosen)
+    return tuple(for_site(variant, site) if site else variant for variant in chosen)
 
 
-def aimed_at(variant: Variant, site: Site) -> Variant:
+def for_site(variant: Variant, site: Site) -> Variant:
     """Return the variant with this site instead of the file's. GPUs that the image names itself stay."""
     return replace(variant, sites=(site.name,), gpus=variant.gpus if "gpus" in variant.where else site.gpus)
 
 
 def optional_images(matrix: Matrix, pins: Mapping[str, str]) -> tuple[str, ...]:
     """Return the images that have the pinned axes, but are built only when named."""
-    images = (blueprint.image for blueprint in matrix.blueprints.values())
+    images = (factory.image for factory in matrix.blueprints.values())
     return tuple(image.name for image in images if not image.default and pins.keys() <= image.axis_names)
 
 
 def _pinned(matrix: Matrix, pins: Mapping[str, str]) -> tuple[Variant, ...]:
-    known = {axis for blueprint in matrix.blueprints.values() for axis in blueprint.image.axis_names}
+    known = {axis for factory in matrix.blueprints.values() for axis in factory.image.axis_names}
     for axis in pins.keys() - known:
         raise InputError(f"no image has an axis '{axis}'", fix=did_you_mean(axis, known))
     variants = tuple(
-        blueprint.variant(cell)
-        for blueprint in matrix.blueprints.values()
-        if pins.keys() <= blueprint.image.axis_names
-        for cell in expand.pinned_cells(blueprint.image, pins)
+        factory.variant(combination)
+        for factory in matrix.blueprints.values()
+        if pins.keys() <= factory.image.axis_names
+        for combination in expand.pinned_combinations(factory.image, pins)
     )
     if not variants:
         settings = " and ".join(f"{axis}={value}" for axis, value in pins.items())
@@ -83,13 +83,13 @@ def _unlisted(matrix: Matrix, patterns: Sequence[str]) -> list[Variant]:
     """Find, by id, the variants that `--set` made with a value that the file does not list."""
     unknown = set(patterns) - {variant.id for variant in matrix.variants}
     return [
-        blueprint.variant(cell)
+        factory.variant(combination)
         for pattern in sorted(unknown)
-        for name, blueprint in matrix.blueprints.items()
-        if pattern.startswith(f"{name}-") and (pins := expand.axes_in(pattern, blueprint.image))
+        for name, factory in matrix.blueprints.items()
+        if pattern.startswith(f"{name}-") and (pins := expand.axes_in(pattern, factory.image))
         if all(facts.normal_version(axis, pins[axis]) == pins[axis] for axis in pins.keys() & facts.axes())
-        for cell in expand.pinned_cells(blueprint.image, pins)
-        if expand.variant_id(name, cell) == pattern
+        for combination in expand.pinned_combinations(factory.image, pins)
+        if expand.variant_id(name, combination) == pattern
     ]
 
 

@@ -9,16 +9,16 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from orchestrator import facts
-from orchestrator.document import Node
 from orchestrator.errors import InputError, Where, did_you_mean
-from orchestrator.recipe import WORKBENCH, Copy, Env, is_local
-from orchestrator.reference import parse_reference
+from orchestrator.images.reference import parse_reference
+from orchestrator.model.recipe import BUILD_DIR, Copy, Env, is_local
+from orchestrator.parsing.yaml_nodes import Node
 from orchestrator.sites import Site
 
 MAX_TEXT = 16_000  # bytes. A Dockerfile's line holds 64 KiB, and quoting can make text four times as long.
 
 _ARCHIVE_ENDINGS = (".sif", ".tar", ".tgz", ".gz", ".xz", ".bz2", ".zst")
-_NOT_IN_AN_IMAGE = ("/proc", "/sys", "/dev", WORKBENCH)
+_NOT_IN_AN_IMAGE = ("/proc", "/sys", "/dev", BUILD_DIR)
 
 
 def site_named(name: str, known: Mapping[str, Site], where: Where | None = None) -> Site:

@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator import facts
-from orchestrator.document import Node
 from orchestrator.errors import did_you_mean
 from orchestrator.matrix.expand import variant_id
-from orchestrator.matrix.image import Cell, Image
+from orchestrator.matrix.image import Combination, Image
 from orchestrator.matrix.keys import IMAGE_KEYS, Context, Lineage, read_fields, read_packages
 from orchestrator.matrix.packages import Packages
-from orchestrator.model import Variant
+from orchestrator.model.variant import Variant
+from orchestrator.parsing.yaml_nodes import Node
 from orchestrator.sites import Site
 
 # A second `$` in front escapes the placeholder.
@@ -22,23 +22,23 @@ _PLACEHOLDER = re.compile(r"(\$?)(\$\{\{\s*(?:matrix\.)?([^{}\s]*)\s*\}\})")
 _STRUCTURE = [name for name, key in IMAGE_KEYS.items() if key.inherit == "structure"]
 
 
-class Blueprint:
+class VariantFactory:
     """Makes the Variants of one image. Its keys are read once for each set of values that they mention."""
 
     def __init__(self, image: Image, folder: Path, sites: Mapping[str, Site]) -> None:
         self.image = image
         self._context = Context(folder, sites)
-        self._lineage = [
+        self._ancestors = [
             Node({key: node for key, node in keys.items() if key not in _STRUCTURE}, image.where[""])
             for keys in image.lineage
         ]
-        self._mentioned = sorted({axis for keys in self._lineage for axis in self._placeholders(keys)})
+        self._mentioned = sorted({axis for keys in self._ancestors for axis in self._placeholders(keys)})
         self._made: dict[tuple[str, ...], Variant] = {}
 
-    def variant(self, cell: Cell) -> Variant:
+    def variant(self, cell: Combination) -> Variant:
         key = tuple(cell.get(axis, "") for axis in self._mentioned)
         if key not in self._made:
-            self._made[key] = self._read([_filled(keys, cell).table("") for keys in self._lineage])
+            self._made[key] = self._read([_filled(keys, cell).table("") for keys in self._ancestors])
         return replace(self._made[key], id=variant_id(self.image.name, cell), axes=dict(cell))
 
     def _placeholders(self, node: Node) -> Iterator[str]:
@@ -58,9 +58,9 @@ class Blueprint:
                     raise node.error(f"image '{self.image.name}' has no axis '{word}'", fix)
                 yield axis
 
-    def _read(self, lineage: Lineage) -> Variant:
-        fields = read_fields(lineage, self._context)
-        packages = read_packages(lineage, self._context.directory)
+    def _read(self, ancestors: Lineage) -> Variant:
+        fields = read_fields(ancestors, self._context)
+        packages = read_packages(ancestors, self._context.directory)
         sites: tuple[Site, ...] = fields.pop("sites", ())
         fields.setdefault("gpus", tuple(dict.fromkeys(gpu for site in sites for gpu in site.gpus)))
         variant = Variant(
@@ -91,17 +91,21 @@ def _with_packages(variant: Variant, packages: Packages) -> Variant:
     )
 
 
-def _filled(node: Node, cell: Cell) -> Node:
+def _filled(node: Node, combination: Combination) -> Node:
     """Replace each `${{ axis }}`. An axis that this combination lacks is empty, as in GitHub Actions."""
 
     def fill(text: str) -> str:
         return _PLACEHOLDER.sub(
-            lambda found: found[2] if found[1] else cell.get(facts.component_name(found[3]) or found[3], ""),
+            lambda found: (
+                found[2] if found[1] else combination.get(facts.component_name(found[3]) or found[3], "")
+            ),
             text,
         )
 
     if isinstance(node.value, dict):
-        return replace(node, value={fill(key): _filled(child, cell) for key, child in node.value.items()})
+        return replace(
+            node, value={fill(key): _filled(child, combination) for key, child in node.value.items()}
+        )
     if isinstance(node.value, tuple):
-        return replace(node, value=tuple(_filled(child, cell) for child in node.value))
+        return replace(node, value=tuple(_filled(child, combination) for child in node.value))
     return Node(fill(node.value), node.where) if "${{" in node.value else node

@@ -1,1 +1,1 @@
-"""Turns Recipes into Dockerfiles and defs, and jobs and deployments into their scripts. It runs nothing."""
+"""Turns a Recipe into a Dockerfile and an Apptainer definition file."""

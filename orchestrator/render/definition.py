@@ -15,12 +15,14 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from orchestrator import bases, scripts
 from orchestrator.errors import InputError
-from orchestrator.recipe import WORKBENCH, Copy, Env, Recipe, Stage, is_local
-from orchestrator.render import commands, context
-from orchestrator.render.commands import INSTALLERS_STAGE, Action, Command
+from orchestrator.images import bases
+from orchestrator.model import scripts, shell
+from orchestrator.model.recipe import BUILD_DIR, Copy, Env, Recipe, Stage, is_local
+from orchestrator.model.shell import INSTALLERS_STAGE, Action, Command
+from orchestrator.render import context
 from orchestrator.render.context import BuildContext
+from orchestrator.render.stages import stock_stages
 
 _MARGIN = "    "
 _ROOTFS = '"${APPTAINER_ROOTFS:-$SINGULARITY_ROOTFS}"'
@@ -39,7 +41,7 @@ def definition(variant_id: str, recipe: Recipe, root: Path, *, standalone: bool 
     where = BuildContext(variant_id, standalone)
     header = where.header(recipe, "apptainer build --force $id.sif {}apptainer.def")
     blocks = ["\n".join((*header, "# --force lets the labels below replace those of the base."))]
-    for stage, steps, argument in commands.stock_stages(recipe):
+    for stage, steps, argument in stock_stages(recipe):
         last = stage is recipe.stages[-1]
         opening, *arguments = _header(stage, argument, root)
         blocks += ["\n".join((*context.stage_comment(stage, recipe), opening)), *arguments]
@@ -49,7 +51,7 @@ def definition(variant_id: str, recipe: Recipe, root: Path, *, standalone: bool 
         blocks += _section("%post", _post(steps, recipe.labels if last else {}))
         if last:
             blocks += _section(
-                "%environment", (commands.export(each) for each in steps if isinstance(each, Env))
+                "%environment", (shell.export(each) for each in steps if isinstance(each, Env))
             )
             blocks += _section("%labels", (f"{k} {v}" for k, v in recipe.labels.items() if _is_plain(v)))
     for name, lines in runtime_sections(recipe, root).items():
@@ -80,9 +82,7 @@ def runtime_sections(recipe: Recipe, root: Path) -> dict[str, Sequence[str]]:
 def scripts_used(steps: Sequence[Action]) -> dict[str, str]:
     """Return the helper scripts of one stage. A def needs more of them than a Dockerfile does."""
     own = ["leave-host-tmp", *(["copy"] if any(isinstance(action, Copy) for action in steps) else [])]
-    return dict(
-        sorted((commands.scripts_used(steps) | {name: scripts.texts()[name] for name in own}).items())
-    )
+    return dict(sorted((shell.scripts_used(steps) | {name: scripts.texts()[name] for name in own}).items()))
 
 
 def _section(name: str, entries: Iterable[str]) -> list[str]:
@@ -115,12 +115,12 @@ def _header(stage: Stage, argument: str, root: Path) -> list[str]:
 
 def _staged(index: int) -> str:
     """Return where a copied path waits for its turn in %post, because a def copies all files first."""
-    return f"{WORKBENCH}/copy-{index}"
+    return f"{BUILD_DIR}/copy-{index}"
 
 
 def _from_stages(steps: Sequence[Action]) -> Iterator[str]:
-    if commands.needs_installers(steps):
-        yield from _section(f"%files from {INSTALLERS_STAGE}", [f"/installers {WORKBENCH}"])
+    if shell.needs_installers(steps):
+        yield from _section(f"%files from {INSTALLERS_STAGE}", [f"/installers {BUILD_DIR}"])
     for index, action in enumerate(steps):
         if isinstance(action, Copy) and action.stage:
             yield from _section(f"%files from {action.stage}", [f"{action.source} {_staged(index)}"])
@@ -128,10 +128,10 @@ def _from_stages(steps: Sequence[Action]) -> Iterator[str]:
 
 def _files(steps: Sequence[Action], where: BuildContext, root: Path) -> Iterator[str]:
     yield from context.comment(context.HELPERS_COMMENT)
-    yield from (f"{where.scripts}/{name} {WORKBENCH}/" for name in scripts_used(steps))
+    yield from (f"{where.scripts}/{name} {BUILD_DIR}/" for name in scripts_used(steps))
     for index, action in enumerate(steps):
         if isinstance(action, Command):
-            yield from (f"{where.file(name)} {WORKBENCH}/" for name in action.files)
+            yield from (f"{where.file(name)} {BUILD_DIR}/" for name in action.files)
         elif isinstance(action, Copy) and not action.stage and _suits_files(action.source, root):
             yield "# %post moves this into place after the packages are installed."
             yield f"{action.source} {_staged(index)}"
@@ -157,14 +157,14 @@ def _setup(stage: Stage, steps: Sequence[Action], where: BuildContext, root: Pat
         lines += [
             "# A private CA bundle and a Debian mirror's URL are optional, which %files does not allow.",
             f"for file in {' '.join(f'{where.scripts}/{name}' for name in context.OPTIONAL_FILES)}; do",
-            f'    [ ! -f "$file" ] || install -D -t "$root{WORKBENCH}" "$file"',
+            f'    [ ! -f "$file" ] || install -D -t "$root{BUILD_DIR}" "$file"',
             "done",
         ]
     for index, action in enumerate(steps):
         if isinstance(action, Copy) and not action.stage and not _suits_files(action.source, root):
             lines += [
                 "# %files would read this name as a pattern, or lose its symlinks or modes.",
-                f'mkdir -p "$root{WORKBENCH}"',
+                f'mkdir -p "$root{BUILD_DIR}"',
                 f'cp -RH --preserve=mode,timestamps -- {shlex.quote(action.source)} "$root{_staged(index)}"',
             ]
     return [f"root={_ROOTFS}", *lines] if lines else []
@@ -173,30 +173,30 @@ def _setup(stage: Stage, steps: Sequence[Action], where: BuildContext, root: Pat
 def _post(steps: Sequence[Action], labels: Mapping[str, str]) -> Iterator[str]:
     yield "# As in Docker, use umask 022 and a private /tmp. Apptainer mounts the host's /tmp here."
     yield "umask 022"
-    yield f"{WORKBENCH}/leave-host-tmp"
+    yield f"{BUILD_DIR}/leave-host-tmp"
     for index, action in enumerate(steps):
         comment = context.action_comment(action)
         if comment or not index:
             yield from ("", *comment)
         if isinstance(action, Env):
-            yield commands.export(action)
+            yield shell.export(action)
         elif isinstance(action, Copy):
-            yield commands.copying(action, _staged(index))
+            yield shell.copying(action, _staged(index))
         else:
             yield from _command(action)
     for name, value in labels.items():
         if not _is_plain(value):
             yield from ("", "# %labels would read these braces as a build argument.")
             yield f"printf '%s\\n' {shlex.quote(f'{name} {value}')} >>\"$SINGULARITY_LABELS\""
-    yield from ("", "# Remove the build helpers.", f"rm -rf {WORKBENCH}")
+    yield from ("", "# Remove the build helpers.", f"rm -rf {BUILD_DIR}")
 
 
 def _command(command: Command) -> list[str]:
     """Return the command's lines. A subshell keeps its variables and directory from later steps."""
     if command.words:
-        return [commands.folded(command.words, _MARGIN * 2)]
+        return [shell.folded(command.words, _MARGIN * 2)]
     if command.calls:
-        return ["(", *(_MARGIN + commands.folded(call, _MARGIN * 3) for call in command.calls), ")"]
+        return ["(", *(_MARGIN + shell.folded(call, _MARGIN * 3) for call in command.calls), ")"]
     return [command.script if _PLAIN_COMMAND.fullmatch(command.script) else f"( {command.script} )"]
 
 

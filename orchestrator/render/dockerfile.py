@@ -9,18 +9,21 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from orchestrator import bases, fingerprint
-from orchestrator.recipe import DEFAULT_BASE, WORKBENCH, Copy, Env, Recipe, Stage
-from orchestrator.render import commands, context
-from orchestrator.render.commands import INSTALLERS_STAGE, Action, Command
+from orchestrator.host import digests
+from orchestrator.images import bases
+from orchestrator.model import shell
+from orchestrator.model.recipe import BUILD_DIR, DEFAULT_BASE, Copy, Env, Recipe, Stage
+from orchestrator.model.shell import INSTALLERS_STAGE, Action, Command
+from orchestrator.render import context
 from orchestrator.render.context import BuildContext
+from orchestrator.render.stages import stock_stages
 
 _NEXT_LINE = " \\\n    "
 
 
 def dockerfile(variant_id: str, recipe: Recipe, root: Path, *, standalone: bool = False) -> str:
     where = BuildContext(variant_id, standalone)
-    stages = commands.stock_stages(recipe)
+    stages = stock_stages(recipe)
     arguments = {argument.upper(): stage for stage, _, argument in stages}
     blocks = [
         where.header(recipe, "docker build --file {}Dockerfile --tag $id ."),
@@ -35,7 +38,7 @@ def dockerfile(variant_id: str, recipe: Recipe, root: Path, *, standalone: bool 
             if comment or not index:
                 blocks.append(comment)
             blocks[-1] += _instructions(action, where)
-    blocks.append(["# Remove the build helpers.", f"RUN rm -rf {WORKBENCH}"])
+    blocks.append(["# Remove the build helpers.", f"RUN rm -rf {BUILD_DIR}"])
     blocks.append([f"LABEL {name}={quoted(value)}" for name, value in recipe.labels.items()])
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
@@ -51,7 +54,7 @@ def _base(argument: str, stage: Stage, root: Path) -> Iterator[str]:
     if kind == "docker":
         yield f"ARG {argument}={bases.with_digest(stage.base, stage.digest)}"
     elif not _is_added(stage, root):
-        tag = f"orch-base:{fingerprint.of(stage.base)[:12]}"
+        tag = f"orch-base:{digests.of(stage.base)[:12]}"
         source = path if kind == "folder" else "base"
         yield "# Docker cannot start from a file, so make an image of the base first:"
         if kind.endswith("archive"):
@@ -78,7 +81,7 @@ def _opening(stage: Stage, argument: str, root: Path, *, last: bool) -> Iterator
 
 
 def _helpers(steps: Sequence[Action], where: BuildContext, *, explain: bool) -> Iterator[str]:
-    names = list(commands.scripts_used(steps))
+    names = list(shell.scripts_used(steps))
     if names and explain:
         yield from context.comment(context.HELPERS_COMMENT)
     if "build-env" in names:
@@ -88,9 +91,9 @@ def _helpers(steps: Sequence[Action], where: BuildContext, *, explain: bool) -> 
     if names:
         paths = [f"{where.scripts}/{name}" for name in names]
         rows = (" ".join(paths[start : start + 2]) for start in range(0, len(paths), 2))
-        yield f"COPY {_NEXT_LINE.join(rows)} {WORKBENCH}/"
-    if commands.needs_installers(steps):
-        yield f"COPY --from={INSTALLERS_STAGE} /installers {WORKBENCH}"
+        yield f"COPY {_NEXT_LINE.join(rows)} {BUILD_DIR}/"
+    if shell.needs_installers(steps):
+        yield f"COPY --from={INSTALLERS_STAGE} /installers {BUILD_DIR}"
 
 
 def _instructions(action: Action, where: BuildContext) -> list[str]:
@@ -105,7 +108,7 @@ def _instructions(action: Action, where: BuildContext) -> list[str]:
     if isinstance(action, Copy):
         instruction = f"COPY --from={action.stage}" if action.stage else "COPY"
         return [_transfer(instruction, _pattern(action.source), action.destination)]
-    return [*(f"COPY {where.file(name)} {WORKBENCH}/" for name in action.files), _run(action)]
+    return [*(f"COPY {where.file(name)} {BUILD_DIR}/" for name in action.files), _run(action)]
 
 
 def quoted(text: str) -> str:
@@ -126,5 +129,5 @@ def _transfer(instruction: str, source: str, destination: str) -> str:
 
 
 def _run(command: Command) -> str:
-    calls = [commands.folded(call, " " * 8) for call in command.calls]
+    calls = [shell.folded(call, " " * 8) for call in command.calls]
     return "RUN " + (f"{_NEXT_LINE}&& ".join(calls) or command.script)

@@ -7,11 +7,11 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator import files
 from orchestrator.errors import InputError
-from orchestrator.model import Variant
-from orchestrator.recipe import Copy, Recipe, Stage, Step, is_local
-from orchestrator.render import folder
+from orchestrator.host import files
+from orchestrator.model.recipe import Copy, Recipe, Stage, Step, is_local
+from orchestrator.model.variant import Variant
+from orchestrator.render import tree
 
 
 def write_standalone(directory: Path, variant: Variant, recipe: Recipe) -> None:
@@ -44,8 +44,8 @@ def write_standalone(directory: Path, variant: Variant, recipe: Recipe) -> None:
         # A directory sorts before its contents, which then need no copy of their own.
         for name, source in sorted(sources.items()):
             _copy(source, staging / name)
-        files.write_all(staging, folder.variant_files(variant.id, moved, staging, standalone=True))
-        files.write_all(staging / "scripts", folder.variant_scripts(moved), executable=True)
+        files.write_all(staging, tree.variant_files(variant.id, moved, staging, standalone=True))
+        files.write_all(staging / "scripts", tree.variant_scripts(moved), executable=True)
         directory.mkdir(exist_ok=True)
         for path in staging.iterdir():
             shutil.move(path, directory)

@@ -5,19 +5,19 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from orchestrator.artifact import Proof
-from orchestrator.model import Check
-from orchestrator.report.console import paint, printable, say
+from orchestrator.model.artifact import TestRun
+from orchestrator.model.findings import Check
+from orchestrator.report.console import paint, print_out, printable
 
 
-def show_checks(proof: Proof, *, only_failed: bool = False) -> None:
+def show_checks(proof: TestRun, *, only_failed: bool = False) -> None:
     """Print the checks of a test run."""
     show_check_lines([check for check in proof.checks if check.status == "failed" or not only_failed])
 
 
 def show_check_lines(checks: Sequence[Check]) -> None:
     """Print a line for each check. Adjacent GPU checks that were skipped for the same reason share a line."""
-    groups = [list(group) for _, group in itertools.groupby(checks, _kinship)]
+    groups = [list(group) for _, group in itertools.groupby(checks, _group_key)]
     width = max((len(_title(group)) for group in groups), default=0)
     for group in groups:
         check = group[0]
@@ -27,10 +27,10 @@ def show_check_lines(checks: Sequence[Check]) -> None:
         print(f"  {paint(check.status.ljust(7))}  {line}".rstrip(), flush=True)
         for text in rest:
             label, _, said = text.partition(": ")
-            say(said, label, indent=13) if label in ("fix", "warning") else say(text, indent=13)
+            print_out(said, label, indent=13) if label in ("fix", "warning") else print_out(text, indent=13)
 
 
-def tally(proof: Proof) -> str:
+def tally(proof: TestRun) -> str:
     """Summarise a test run, as in "12 passed, 8 skipped, with no GPU"."""
     statuses = [check.status for check in proof.checks]
     counts = [
@@ -43,7 +43,7 @@ def tally(proof: Proof) -> str:
     return summary
 
 
-def _kinship(check: Check) -> object:
+def _group_key(check: Check) -> object:
     prefix = check.name.rpartition("/")[0]
     return (prefix, check.detail) if check.status == "skipped" and prefix.endswith("/gpu") else check
 

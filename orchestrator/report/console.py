@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TextIO
 
 from orchestrator.errors import CommandError, OrchError
-from orchestrator.host import Host
-from orchestrator.model import Finding
+from orchestrator.host.machine import Host
+from orchestrator.model.findings import Finding
 
 SCHEMA = 1
 
@@ -39,7 +39,7 @@ def paint(word: str, stream: TextIO | None = None) -> str:
     return word
 
 
-def say(text: str = "", label: str = "", *, indent: int = 0, stream: TextIO | None = None) -> None:
+def print_out(text: str = "", label: str = "", *, indent: int = 0, stream: TextIO | None = None) -> None:
     """Print `label: text`. Lines are never wrapped, so that paths and commands can be copied."""
     stream = stream or sys.stdout
     head = f"{paint(label, stream)}: " if label else ""
@@ -47,33 +47,33 @@ def say(text: str = "", label: str = "", *, indent: int = 0, stream: TextIO | No
     print(margin + head + printable(text).replace("\n", f"\n{margin}  "), file=stream, flush=True)
 
 
-def tell(text: str, label: str = "") -> None:
+def print_err(text: str, label: str = "") -> None:
     """Print `label: text` to standard error."""
-    say(text, label, stream=sys.stderr)
+    print_out(text, label, stream=sys.stderr)
 
 
 def show_messages(*, warnings: Iterable[str] = (), notes: Iterable[str] = ()) -> None:
     """Print notes and warnings to standard error."""
     for label, texts in (("note", notes), ("warning", warnings)):
         for text in texts:
-            tell(text, label)
+            print_err(text, label)
 
 
 def show_error(error: OrchError, subject: str = "") -> None:
-    tell(Host.current().redact(f"{subject}: {error}" if subject else str(error)), "error")
+    print_err(Host.current().redact(f"{subject}: {error}" if subject else str(error)), "error")
     if isinstance(error, CommandError):
         for line in error.output[-10:]:
-            say(Host.current().redact(line), indent=2, stream=sys.stderr)
+            print_out(Host.current().redact(line), indent=2, stream=sys.stderr)
     if error.fix:
-        say(error.fix, "fix", indent=2, stream=sys.stderr)
+        print_out(error.fix, "fix", indent=2, stream=sys.stderr)
 
 
 def show_findings(findings: Iterable[Finding], *, indent: int = 2, stream: TextIO | None = None) -> None:
     for finding in findings:
-        say(finding.message, finding.level, indent=indent, stream=stream)
+        print_out(finding.message, finding.level, indent=indent, stream=stream)
         for label, text in (("fix", finding.fix), ("source", finding.source)):
             if text:
-                say(text, label, indent=indent + 2, stream=stream)
+                print_out(text, label, indent=indent + 2, stream=stream)
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -6,24 +6,24 @@ import re
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from orchestrator.artifact import Proof
-from orchestrator.model import Check
+from orchestrator.model.artifact import TestRun
+from orchestrator.model.findings import Check
 from orchestrator.report.console import printable
 
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
-def junit(proofs: Sequence[tuple[str, Proof]]) -> bytes:
+def junit(proofs: Sequence[tuple[str, TestRun]]) -> bytes:
     """Return a document with a test suite for each image, named by its id."""
-    every = [check for _, proof in proofs for check in proof.checks]
+    every = [check for _, test_run in proofs for check in test_run.checks]
     document = ElementTree.Element("testsuites", {"name": "orch", **_counts(every)})
-    for name, proof in proofs:
-        suite = _add(document, "testsuite", name=name, timestamp=proof.at[:19], **_counts(proof.checks))
+    for name, test_run in proofs:
+        suite = _add(document, "testsuite", name=name, timestamp=test_run.at[:19], **_counts(test_run.checks))
         properties = _add(suite, "properties")
         for key in ("digest", "host", "site", "gpu", "driver"):
-            if value := getattr(proof, key):
+            if value := getattr(test_run, key):
                 _add(properties, "property", name=key, value=value)
-        for check in proof.checks:
+        for check in test_run.checks:
             case = _add(suite, "testcase", classname=name, name=check.name, time=f"{check.seconds:.2f}")
             if check.status == "passed":
                 _add(case, "system-out", check.detail + (f" [{check.device}]" if check.device else ""))

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import jinja2
 
-from orchestrator import units
-from orchestrator.commands.status import Standing
+from orchestrator.commands.status import VariantStatus
+from orchestrator.parsing import units
 
 _MEANINGS = {
     "gpu-tested": "passed its tests on a GPU",
@@ -21,7 +21,7 @@ _MEANINGS = {
 }
 
 
-def page(standings: Sequence[Standing]) -> str:
+def page(standings: Sequence[VariantStatus]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -42,7 +42,7 @@ def page(standings: Sequence[Standing]) -> str:
     )
 
 
-def _shared_axes(members: Sequence[Standing]) -> dict[str, str]:
+def _shared_axes(members: Sequence[VariantStatus]) -> dict[str, str]:
     """Return the axes that all members share. They appear above the grid instead of in each cell."""
     first = members[0].variant.axes
     return {

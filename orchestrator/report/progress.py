@@ -8,8 +8,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from orchestrator.report.console import printable, tell
-from orchestrator.task import Event
+from orchestrator.host.task import Event
+from orchestrator.report.console import print_err, printable
 
 Report = Callable[[Event], None]
 
@@ -31,7 +31,7 @@ def _plain(verbose: bool) -> Report:
         if event.kind in ("step", "note") or (verbose and event.kind == "output"):
             prefix = {"step": "", "note": "note: ", "output": "  "}[event.kind]
             with lock:
-                tell((f"[{event.subject}] " if event.subject else "") + prefix + event.text)
+                print_err((f"[{event.subject}] " if event.subject else "") + prefix + event.text)
 
     return report
 

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable, Sequence
 
 from orchestrator.commands.results import BuildReport
-from orchestrator.host import Host
+from orchestrator.host.machine import Host
+from orchestrator.parsing.units import format_size
 from orchestrator.report.checks import show_check_lines
-from orchestrator.report.console import say, short, show_findings, show_table
-from orchestrator.units import format_size
+from orchestrator.report.console import print_out, short, show_findings, show_table
 
 _HEADINGS = ("variant", "status", "tests", "attempts", "time", "size", "image")
 
@@ -26,28 +26,28 @@ def show_build_reports(reports: Sequence[BuildReport]) -> None:
     if any(check.status == "skipped" and "/gpu/" in check.name for report in made for check in report.checks):
         notes.append("the GPU checks were skipped here; run 'orch test --gpu required' on a node with a GPU")
     for note in dict.fromkeys(notes):
-        say(note, "note")
+        print_out(note, "note")
 
 
 def _details(report: BuildReport) -> None:
     findings = [finding for finding in report.findings if finding.level != "info"]
     if not (findings or report.failure):
         return
-    say(report.id)
+    print_out(report.id)
     show_findings(findings)
     if failure := report.failure:
-        say(failure.error, "error", indent=2)
+        print_out(failure.error, "error", indent=2)
         show_check_lines([check for check in report.checks if check.status == "failed"])
         for line in failure.lines:
-            say(f"| {line}", indent=4)
+            print_out(f"| {line}", indent=4)
         for label, text in (
             ("cause", failure.cause),
             ("fix", failure.fix),
             ("log", report.log and short(report.log)),
         ):
             if text:
-                say(text, label, indent=4)
-    say()
+                print_out(text, label, indent=4)
+    print_out()
 
 
 def _row(report: BuildReport) -> list[str]:

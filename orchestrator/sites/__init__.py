@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator import document
-from orchestrator.document import Node
 from orchestrator.errors import did_you_mean
+from orchestrator.parsing import yaml_nodes
+from orchestrator.parsing.yaml_nodes import Node
+from orchestrator.sites.model import Network, Queue, Site
 from orchestrator.sites.reader import SITE, read_site
-from orchestrator.sites.site import Network, Queue, Site
 
 __all__ = ["Network", "Queue", "Site", "json_schema", "load_sites"]
 
@@ -30,7 +30,7 @@ class _Sites(Mapping[str, Site]):
     def __getitem__(self, name: str) -> Site:
         found = self._known[name]
         if isinstance(found, Path):
-            found = self._known[name] = read_site(document.read(found), Site(name=name))
+            found = self._known[name] = read_site(yaml_nodes.read(found), Site(name=name))
         return found
 
     def __iter__(self) -> Iterator[str]:

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.artifact import Artifact, Profile
 from orchestrator.facts import tables
 from orchestrator.facts.versions import compare, numbers
-from orchestrator.model import Finding
-from orchestrator.recipe import DEFAULT_BASE
-from orchestrator.sif import container
-from orchestrator.sites import fit
-from orchestrator.sites.site import Site
+from orchestrator.images.sif import container
+from orchestrator.model.artifact import Artifact, ImageSpec
+from orchestrator.model.findings import Finding
+from orchestrator.model.recipe import DEFAULT_BASE
+from orchestrator.sites import modules
+from orchestrator.sites.model import Site
 
 _FIRST_ZSTD_APPTAINER = "1.4"
 _CPU_NAMES = {"amd64": "x86_64", "arm64": "aarch64"}  # from a SIF header's names to those of `uname -m`
@@ -86,12 +86,12 @@ def check_driver(site: Site, cuda: str, *, needed_by: str = "") -> Iterator[Find
         )
 
 
-def delivery_warnings(site: Site, profile: Profile, artifact: Artifact | None) -> list[str]:
+def delivery_warnings(site: Site, profile: ImageSpec, artifact: Artifact | None) -> list[str]:
     """Return the warnings to show before an image is deployed to a site or used in a job there.
 
     `artifact` is the built SIF, if there is one. Raises InputError if the image cannot use the site's GPUs.
     """
-    warnings = list(fit.warnings(site, profile))
+    warnings = list(modules.warnings(site, profile))
     findings: list[Finding] = []
     if artifact and site.cpu:
         architecture = container.read(Path(artifact.location)).architecture

@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 from orchestrator import facts
-from orchestrator.document import Node
 from orchestrator.errors import did_you_mean
-from orchestrator.sites.kinds import COUNT, DIGITS, FLAG, TIME, choice, converted, many, record, table, text
-from orchestrator.sites.site import Network, Queue, Site
+from orchestrator.parsing.schema import (
+    COUNT,
+    DIGITS,
+    FLAG,
+    TIME,
+    choice,
+    converted,
+    many,
+    record,
+    table,
+    text,
+)
+from orchestrator.parsing.yaml_nodes import Node
+from orchestrator.sites.model import Network, Queue, Site
 
 # sbatch has its own parsing rules for #SBATCH lines, so their values contain no space, quote or '#'.
 SLURM_WORD = r"\w[\w.,:@+-]*"

@@ -9,6 +9,6 @@ check, and exits with 0 only if none failed. `--help` lists the rest.
 """
 
 from orchestrator.smoke.plan import SUITES, GpuMode, check_mnist, suite_names, suite_options
-from orchestrator.smoke.proving import prove, with_fix
+from orchestrator.smoke.runner import run_smoke_tests, with_fix
 
-__all__ = ["SUITES", "GpuMode", "check_mnist", "prove", "suite_names", "suite_options", "with_fix"]
+__all__ = ["SUITES", "GpuMode", "check_mnist", "run_smoke_tests", "suite_names", "suite_options", "with_fix"]

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrator import facts
-from orchestrator.artifact import Profile
-from orchestrator.engines import gpus
 from orchestrator.engines.launch import Bind
 from orchestrator.engines.runners import rocm_binds, rocm_missing
 from orchestrator.errors import InputError
-from orchestrator.host import Host
-from orchestrator.smoke.session import MARK, Step
+from orchestrator.host import gpus
+from orchestrator.host.machine import Host
+from orchestrator.model.artifact import ImageSpec
+from orchestrator.smoke.session import MARK, SessionStep
 
 GpuMode = Literal["auto", "required", "off"]
 
@@ -34,11 +34,11 @@ class Hardware:
     unmet: str = ""  # the fix, if a GPU is required and the host cannot provide one
 
 
-def frameworks_of(profile: Profile) -> list[str]:
+def frameworks_of(profile: ImageSpec) -> list[str]:
     return [name for name in facts.frameworks() if name in profile.versions]
 
 
-def hardware_for(profile: Profile, mode: GpuMode, host: Host) -> Hardware:
+def hardware_for(profile: ImageSpec, mode: GpuMode, host: Host) -> Hardware:
     binds = rocm_binds(profile, host)
 
     def without(why: str, fix: str = "") -> Hardware:
@@ -68,13 +68,13 @@ def check_mnist(folder: Path) -> None:
             raise InputError(f"{folder} has no {stem}-idx*-ubyte file", fix=fix)
 
 
-def suite_names(profile: Profile) -> list[str]:
+def suite_names(profile: ImageSpec) -> list[str]:
     """Return the suites that apply to an image, in the order in which they run: frameworks first."""
     axes = [axis for name, axis in facts.axes().items() if name in profile.versions and axis.suite]
     return [axis.suite for axis in sorted(axes, key=lambda axis: not axis.framework)]
 
 
-def suite_options(profile: Profile, *, gpu: bool = True) -> list[str]:
+def suite_options(profile: ImageSpec, *, gpu: bool = True) -> list[str]:
     """Return the options of `suites/run.py` for an image. A CPU-only image is always tested on the CPU."""
     return [
         *([] if gpu and profile.vendor else ["--gpu=off"]),
@@ -83,7 +83,7 @@ def suite_options(profile: Profile, *, gpu: bool = True) -> list[str]:
     ]
 
 
-def suite_steps(profile: Profile, hardware: Hardware, *, limit: float, mnist: bool) -> list[Step]:
+def suite_steps(profile: ImageSpec, hardware: Hardware, *, limit: float, mnist: bool) -> list[SessionStep]:
     options = [
         f"--timeout={limit}",
         *suite_options(profile, gpu=hardware.gpus is not None),
@@ -93,8 +93,8 @@ def suite_steps(profile: Profile, hardware: Hardware, *, limit: float, mnist: bo
     ]
     python = '"$(command -v python || echo python3)"'
     command = f'exec {python} {SUITES_INSIDE}/run.py --mark="${MARK}" {shlex.join(options)}'
-    return [Step(name, f"{command} {name}", "suite") for name in suite_names(profile)]
+    return [SessionStep(name, f"{command} {name}", "suite") for name in suite_names(profile)]
 
 
-def own_steps(profile: Profile) -> list[Step]:
-    return [Step(f"tests/{name}", script) for name, script in profile.tests.items()]
+def own_steps(profile: ImageSpec) -> list[SessionStep]:
+    return [SessionStep(f"tests/{name}", script) for name, script in profile.tests.items()]

@@ -16,9 +16,9 @@ from typing import Literal
 
 from orchestrator.engines.launch import Launch, Runner
 from orchestrator.errors import Cancelled, CommandError
-from orchestrator.model import Check
-from orchestrator.process import TAIL_LINES
-from orchestrator.task import Task
+from orchestrator.host.process import TAIL_LINES
+from orchestrator.host.task import Task
+from orchestrator.model.findings import Check
 
 # This variable holds the marker that distinguishes reports from a step's other output.
 MARK = "ORCH_SMOKE_MARK"
@@ -29,7 +29,7 @@ _DRIVER = f'for step do /bin/sh -ec "$step" >&2; echo "${MARK} exit $?" >&2; don
 
 
 @dataclass(frozen=True)
-class Step:
+class SessionStep:
     """A shell script to run. A `suite` reports its own checks, and the output of a `query` is not logged."""
 
     name: str
@@ -38,35 +38,37 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Result:
+class StepResult:
     check: Check
     output: tuple[str, ...] = ()  # what was printed while it ran
     version: str = ""  # the version of the framework that an import check loaded
 
 
 def run_steps(
-    runner: Runner, launch: Launch, steps: Sequence[Step], task: Task, limit: float
-) -> list[Result]:
+    runner: Runner, launch: Launch, steps: Sequence[SessionStep], task: Task, limit: float
+) -> list[StepResult]:
     """Run the steps and return their results, starting with the result of START.
 
     `launch` provides everything except the command.
     """
-    results: list[Result] = []
+    results: list[StepResult] = []
     left = list(steps)
     while not results or left:
-        start, *rest = (reader := _container(runner, launch, [Step(START, ":"), *left], task, limit)).results
+        start, *rest = (
+            reader := _container(runner, launch, [SessionStep(START, ":"), *left], task, limit)
+        ).results
         left = list(reader.steps)
         if start.check.status == "failed":
             earlier = results[1:]
             skipped = (
                 Check(name=step.name, status="skipped", detail="the image did not start") for step in left
             )
-            return [start, *earlier, *map(Result, skipped)]
+            return [start, *earlier, *map(StepResult, skipped)]
         results += rest if results else [start, *rest]
     return results
 
 
-def _container(runner: Runner, launch: Launch, steps: list[Step], task: Task, limit: float) -> _Reader:
+def _container(runner: Runner, launch: Launch, steps: list[SessionStep], task: Task, limit: float) -> _Reader:
     reader = _Reader(steps, task, limit)
     argv = ("/bin/sh", "-c", _DRIVER, "sh", *(step.script for step in steps))
     launch = replace(launch, argv=argv, env={**launch.env, MARK: reader.mark})
@@ -103,9 +105,9 @@ class _Watchdog(threading.Event):
 class _Reader:
     """Turns one container's output into results."""
 
-    def __init__(self, steps: Sequence[Step], task: Task, limit: float) -> None:
+    def __init__(self, steps: Sequence[SessionStep], task: Task, limit: float) -> None:
         self.steps = collections.deque(steps)  # the first one is running
-        self.results: list[Result] = []
+        self.results: list[StepResult] = []
         self.mark = f"orch-{os.urandom(8).hex()}"
         self.overdue = _Watchdog(task.cancel)
         self._task, self._limit = task, limit
@@ -168,7 +170,7 @@ class _Reader:
         self._wind()
 
     def _add(self, check: Check, *, logged: bool = True, version: str = "") -> None:
-        self.results.append(Result(check, tuple(self._output), version))
+        self.results.append(StepResult(check, tuple(self._output), version))
         self._output.clear()
         if logged:
             log_check(check, self._task)

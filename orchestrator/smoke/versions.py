@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator import facts
-from orchestrator.artifact import Profile
 from orchestrator.facts.versions import numbers
-from orchestrator.model import Check
-from orchestrator.recipe import PREFIX, ROCM_ROOT
-from orchestrator.smoke.session import Result, Step
+from orchestrator.model.artifact import ImageSpec
+from orchestrator.model.findings import Check
+from orchestrator.model.recipe import PREFIX, ROCM_ROOT
+from orchestrator.smoke.session import SessionStep, StepResult
 
 # This step prints NAME-VERSION for everything that may be a component. It does not need Python.
-INVENTORY = Step(
+INVENTORY = SessionStep(
     "inventory",
     f"""set +e
 exec 2>/dev/null
@@ -40,7 +40,7 @@ _PACKAGES = {
 }
 
 
-def version_checks(profile: Profile, results: Sequence[Result], *, rocm_bound: bool) -> Iterator[Check]:
+def version_checks(profile: ImageSpec, results: Sequence[StepResult], *, rocm_bound: bool) -> Iterator[Check]:
     by_name = {result.check.name: result for result in results}
     frameworks = facts.frameworks()
     for component, asked in profile.versions.items():
@@ -70,7 +70,7 @@ def version_checks(profile: Profile, results: Sequence[Result], *, rocm_bound: b
             yield _compare(name, asked, found, parts)
 
 
-def _inside_pytorch(component: str, by_name: Mapping[str, Result]) -> str | None:
+def _inside_pytorch(component: str, by_name: Mapping[str, StepResult]) -> str | None:
     """Return the CUDA or ROCm version bundled in a PyTorch wheel, as in 2.5.1+cu124 or 2.5.1+rocm6.2."""
     version = by_name["pytorch/import"].version if "pytorch/import" in by_name else ""
     pattern = {"cuda": r"\S+\+cu(\d+)(\d)\b", "rocm": r"\S+\+rocm([\d.]+)"}.get(component)

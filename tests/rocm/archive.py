@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from orchestrator import files, lending
+from orchestrator.host import files, passthrough
 from tests.rocm.programs import call
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
@@ -24,7 +24,7 @@ class Archive:
     """Keeps the host's proxy settings, but not its hooks or pins. It installs nothing."""
 
     def __init__(self, state, suites, host):
-        mirror = lending.debian_mirror(host)
+        mirror = passthrough.debian_mirror(host)
         if not mirror:
             raise RuntimeError("the host's apt sources name no Debian mirror; set ORCH_DEBIAN_MIRROR")
         self._empty = state / "empty"

@@ -4,7 +4,7 @@ import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from orchestrator import files
+from orchestrator.host import files
 from tests.rocm.programs import call
 
 SOURCES = Path(__file__).with_name("emulator")

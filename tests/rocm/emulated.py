@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from orchestrator import files, process
+from orchestrator.host import files, process
 from tests.rocm import compilation, topology, workarounds
 
 _LIBRARY = "/opt/emulator.so"

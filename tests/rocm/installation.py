@@ -4,7 +4,7 @@ import hashlib
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-from orchestrator import files
+from orchestrator.host import files
 from tests.rocm import layout, workarounds
 from tests.rocm.archive import Archive
 from tests.rocm.packages import BITCODE, PACKAGES, UNVERSIONED

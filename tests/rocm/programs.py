@@ -1,6 +1,6 @@
 """Runs the host's tools."""
 
-from orchestrator import process
+from orchestrator.host import process
 
 
 def call(*argv, cwd=None):

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import pytest
 
-from orchestrator import files, records
+from orchestrator.host import files
+from orchestrator.images import store
 from tests.rocm import emulated, installation
 from tests.support.projects import REPOSITORY
 
@@ -75,8 +76,8 @@ def test_orch_loads_and_compiles_against_real_rocm_with_no_gpu(stack, orch, buil
     assert statuses[f"{stack.framework}/load"] == "passed"
     assert statuses[f"{stack.framework}/compile"] == "passed"
     assert {status for name, status in statuses.items() if "/gpu/" in name} == {"skipped"}
-    (standing,) = orch("status", *selection, cwd=project).results
-    assert standing["status"] == "cpu-tested"
+    (status,) = orch("status", *selection, cwd=project).results
+    assert status["status"] == "cpu-tested"
 
 
 def test_a_framework_that_was_never_imported_is_not_cpu_tested(orch, built, tmp_path):
@@ -87,4 +88,4 @@ def test_a_framework_that_was_never_imported_is_not_cpu_tested(orch, built, tmp_
     copy = tmp_path / "images" / sif.name
     copy.hardlink_to(sif)
     assert "tensorflow could not be imported" in orch("test", copy).stdout
-    assert records.read(copy.with_suffix(".json")).verdict == "untested"
+    assert store.read(copy.with_suffix(".json")).verdict == "untested"

@@ -1,7 +1,7 @@
 """Runs the audit and matches its findings."""
 
 from orchestrator import audit
-from orchestrator.host import Host
+from orchestrator.host.machine import Host
 
 NOWHERE = Host({})
 

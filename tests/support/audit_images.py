@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from orchestrator.sif import container
+from orchestrator.images.sif import container
 from tests.support.programs import need
 
 SITE = "opt/env/lib/python3.11/site-packages"
@@ -104,13 +104,13 @@ def offload_bundle(*targets):
     ) + b"payload!"
 
 
-def package(site, name, version, folder=None, requires=()):
+def package(site, name, version, directory=None, requires=()):
     lines = [f"Name: {name}", *(f"Requires-Dist: {requirement}" for requirement in requires)]
     for old in site.glob(f"{name}-*.dist-info"):
         (old / "METADATA").unlink()
         old.rmdir()
     write(site / f"{name}-{version}.dist-info/METADATA", "\n".join(lines) + "\n")
-    write(site / (folder or name) / "__init__.py")
+    write(site / (directory or name) / "__init__.py")
 
 
 def export(root, **values):
@@ -150,20 +150,22 @@ def jax_rocm(root):
     return root
 
 
-def rocm(folder):
+def rocm(directory):
     for name in ROCM_LIBRARIES:
-        library(folder / "lib" / name, ["libnuma.so.1"], sections={".rodata": b"ROCBLAS_TENSILE_LIBPATH\0"})
-        (folder / "lib" / name.rpartition(".")[0]).symlink_to(name)
-    kernels, piece = folder / "lib/rocblas/library", "TensileLibrary_Type_SS_Contraction_l_Ailk_gfx90a"
+        library(
+            directory / "lib" / name, ["libnuma.so.1"], sections={".rodata": b"ROCBLAS_TENSILE_LIBPATH\0"}
+        )
+        (directory / "lib" / name.rpartition(".")[0]).symlink_to(name)
+    kernels, piece = directory / "lib/rocblas/library", "TensileLibrary_Type_SS_Contraction_l_Ailk_gfx90a"
     write(kernels / "TensileLibrary_lazy_gfx90a.dat", bytes([0x91, 0xD9, len(piece)]) + piece.encode())
     write(kernels / f"{piece}.dat", b"\x80")
     library(kernels / f"{piece}.co")
-    library(folder / "lib/llvm/bin/ld.lld", ["libc.so.6"])
-    (folder / "llvm").symlink_to("lib/llvm")
+    library(directory / "lib/llvm/bin/ld.lld", ["libc.so.6"])
+    (directory / "llvm").symlink_to("lib/llvm")
     for name in ("ocml", "ockl", "opencl", "oclc_isa_version_90a", "oclc_isa_version_942"):
-        write(folder / f"amdgcn/bitcode/{name}.bc", BITCODE)
-    write(folder / ".info/version", "6.1.3-122\n")
-    return folder
+        write(directory / f"amdgcn/bitcode/{name}.bc", BITCODE)
+    write(directory / ".info/version", "6.1.3-122\n")
+    return directory
 
 
 def ptxas(path, cuda):
@@ -213,8 +215,8 @@ def cuda_wheels(root):
     return root
 
 
-def squashfs(folder, path, *options):
-    argv = [need("mksquashfs"), folder, path, "-noappend", "-quiet", "-no-progress", "-processors", "1"]
+def squashfs(directory, path, *options):
+    argv = [need("mksquashfs"), directory, path, "-noappend", "-quiet", "-no-progress", "-processors", "1"]
     subprocess.run([*argv, *options], check=True, capture_output=True)
     return path
 
@@ -223,6 +225,6 @@ def wrap(file_system, path):
     return write(path, container.preamble([], len(file_system), seed=bytes(16), time=0) + file_system)
 
 
-def sif(folder, path, *options):
+def sif(directory, path, *options):
     """Pack a directory into a SIF with the real mksquashfs."""
-    return wrap(squashfs(folder, path, *options).read_bytes(), path)
+    return wrap(squashfs(directory, path, *options).read_bytes(), path)

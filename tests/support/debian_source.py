@@ -8,7 +8,7 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
-from orchestrator import files, lending
+from orchestrator.host import files, passthrough
 from tests.support.programs import need
 
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
@@ -36,7 +36,7 @@ def _files_of(package, suite, host):
         state = Path(temporary)
         for name in ("lists/partial", "archives/partial", "apt.conf.d", "sources.list.d", "preferences.d"):
             (state / name).mkdir(parents=True)
-        mirror = lending.debian_mirror(host)
+        mirror = passthrough.debian_mirror(host)
         (state / "sources.list").write_text(f"deb-src [signed-by={_KEYRING}] {mirror} {suite} main\n")
         settings = [f'Dir::{name} "{state}";' for name in ("Cache", "State", "Etc")]
         (state / "config").write_text("\n".join([*settings, 'APT::Sandbox::User "root";', ""]))

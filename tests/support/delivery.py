@@ -6,10 +6,11 @@ import random
 import subprocess
 from pathlib import Path
 
-from orchestrator import files, records
-from orchestrator.artifact import Artifact, Profile, Proof
-from orchestrator.model import Check
-from orchestrator.sif import container
+from orchestrator.host import files
+from orchestrator.images import store
+from orchestrator.images.sif import container
+from orchestrator.model.artifact import Artifact, ImageSpec, TestRun
+from orchestrator.model.findings import Check
 from tests.support.programs import need
 from tests.support.registry import openssl
 
@@ -48,30 +49,30 @@ def fake_build(root, seed=0, size=3_000_000, *, passed=True, name="demo"):
         image=name,
         axes={},
         engine="apptainer",
-        location=str(records.sif_path(root, name)),
+        location=str(store.sif_path(root, name)),
         digest=digest,
         size=staged.stat().st_size,
-        profile=Profile(versions={"python": "3.11.10"}),
-        proofs=() if passed is None else (Proof(digest=digest, at="2026-01-01T00:00:00", checks=(check,)),),
+        profile=ImageSpec(versions={"python": "3.11.10"}),
+        proofs=() if passed is None else (TestRun(digest=digest, at="2026-01-01T00:00:00", checks=(check,)),),
     )
-    records.sbom_path(root, name, "apptainer").write_text(f'{{"bomFormat": "CycloneDX", "version": {seed}}}')
-    return records.publish(root, artifact, staged)
+    store.sbom_path(root, name, "apptainer").write_text(f'{{"bomFormat": "CycloneDX", "version": {seed}}}')
+    return store.publish(root, artifact, staged)
 
 
-def deployed_digest(folder, name="demo"):
+def deployed_digest(directory, name="demo"):
     """That of the current image, after checking that everything which leads to it agrees."""
-    current = (folder / "images" / name / "current").resolve(strict=True)
+    current = (directory / "images" / name / "current").resolve(strict=True)
     subprocess.run(["sha256sum", "--check", "--quiet", "image.sif.sha256"], cwd=current, check=True)
-    assert f'/{name}/{current.name}"' in (folder / "modulefiles" / name / "latest.lua").read_text()
+    assert f'/{name}/{current.name}"' in (directory / "modulefiles" / name / "latest.lua").read_text()
     assert f"/{current.name}/image.sif" in (current / "bin" / f"{name}-exec").read_text()
     assert os.access(current / "bin/python", os.X_OK) and (current / "smoke.sbatch").exists()
     digest = "sha256:" + hashlib.sha256((current / "image.sif").read_bytes()).hexdigest()
-    assert records.read(current / "image.json").digest == digest
+    assert store.read(current / "image.json").digest == digest
     return digest
 
 
-def leftovers(folder):
-    return [path for path in folder.rglob(".*") if path.name not in (".lock", ".locks")]
+def leftovers(directory):
+    return [path for path in directory.rglob(".*") if path.name not in (".lock", ".locks")]
 
 
 def shellcheck(*scripts):
@@ -82,10 +83,10 @@ def shellcheck(*scripts):
 def processes_with(marker):
     """The commands of the living processes that have this text in their environment."""
     found = []
-    for folder in Path("/proc").glob("[0-9]*"):
+    for directory in Path("/proc").glob("[0-9]*"):
         try:
-            if marker.encode() in (folder / "environ").read_bytes():
-                found.append((folder / "cmdline").read_bytes().replace(b"\0", b" ").decode())
+            if marker.encode() in (directory / "environ").read_bytes():
+                found.append((directory / "cmdline").read_bytes().replace(b"\0", b" ").decode())
         except OSError:
             continue
     return found

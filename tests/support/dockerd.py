@@ -25,9 +25,9 @@ class Daemon:
 def private_dockerd():
     program = need("dockerd")
     need_root("dockerd")
-    folder = Path(tempfile.mkdtemp(prefix="dockerd-"))  # short, for the sake of the socket's path
-    address = f"unix://{folder}/docker.sock"
-    (folder / "daemon.json").write_text("{}")
+    directory = Path(tempfile.mkdtemp(prefix="dockerd-"))  # short, for the sake of the socket's path
+    address = f"unix://{directory}/docker.sock"
+    (directory / "daemon.json").write_text("{}")
     argv = [
         program,
         "-H",
@@ -37,17 +37,17 @@ def private_dockerd():
         "--ip-forward=false",
         "--ip-masq=false",
     ]
-    argv += [f"--data-root={folder}/data", f"--exec-root={folder}/exec", f"--pidfile={folder}/pid"]
-    argv += [f"--config-file={folder}/daemon.json"]
-    with (folder / "log").open("w") as log:
+    argv += [f"--data-root={directory}/data", f"--exec-root={directory}/exec", f"--pidfile={directory}/pid"]
+    argv += [f"--config-file={directory}/daemon.json"]
+    with (directory / "log").open("w") as log:
         daemon = subprocess.Popen(["timeout", "2h", *ENCLOSED, *argv], stdout=log, stderr=log)
     try:
         wait_until(
-            lambda: daemon.poll() is not None or "API listen" in (folder / "log").read_text(), "dockerd"
+            lambda: daemon.poll() is not None or "API listen" in (directory / "log").read_text(), "dockerd"
         )
-        assert daemon.poll() is None, (folder / "log").read_text()
+        assert daemon.poll() is None, (directory / "log").read_text()
         yield Daemon(address, daemon)
     finally:
         daemon.terminate()
         daemon.wait()
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(directory, ignore_errors=True)

@@ -7,7 +7,8 @@ import stat
 import subprocess
 import threading
 
-from orchestrator.sif import container, image, layer
+from orchestrator.images.sif import container
+from orchestrator.images.sif.write import image, layer
 from tests.support.programs import need
 
 BLOCK = 1 << 17
@@ -17,15 +18,15 @@ MODES = (0o644, 0o755, 0o400, 0o4755, 0o2750, 0o1777)
 NAMES = (b"a", b"b", b"B", b"a.pyc", b"a b", b"-\n", b"\xff\xfe", "é".encode(), b"n" * 255, b".wh.a")
 
 
-def make(folder, files=(), deleted=()):
+def make(directory, files=(), deleted=()):
     """A layer that holds these files (path: bytes)."""
-    (folder / "tree").mkdir(parents=True)
+    (directory / "tree").mkdir(parents=True)
     for name, content in dict(files).items():
-        (folder / "tree" / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / "tree" / name).write_bytes(content)
+        (directory / "tree" / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / "tree" / name).write_bytes(content)
     if deleted:
-        (folder / "deleted").write_bytes(b"\0".join(map(os.fsencode, deleted)))
-    return folder
+        (directory / "deleted").write_bytes(b"\0".join(map(os.fsencode, deleted)))
+    return directory
 
 
 def pack(*layers, threads=2):
@@ -62,8 +63,8 @@ def churn(root, rng, edits=60):
     for _ in range(edits):
         found = sorted(os.path.join(at, name) for at, *names in os.walk(root) for name in names[0] + names[1])
         modes = {path: os.lstat(path).st_mode for path in found}
-        folders = [root, *(path for path in found if stat.S_ISDIR(modes[path]))]
-        path = os.path.join(rng.choice(folders), rng.choice(NAMES))
+        directories = [root, *(path for path in found if stat.S_ISDIR(modes[path]))]
+        path = os.path.join(rng.choice(directories), rng.choice(NAMES))
         action = rng.choice(("file",) * 5 + ("folder",) * 3 + ("symlink", "link", "fifo", "remove", "chmod"))
         if action == "chmod":
             if found and not stat.S_ISLNK(modes[chosen := rng.choice(found)]):
@@ -106,9 +107,9 @@ def describe(root, *, links=True):
 
 
 @contextlib.contextmanager
-def extracted(sif, folder):
+def extracted(sif, directory):
     offset = str(container.read(sif).primary.offset)
     # Its buffers are 256 MB each unless told otherwise.
-    options = ["-no-progress", "-strict-errors", "-da", "8", "-fr", "8", "-offset", offset, "-d", folder]
+    options = ["-no-progress", "-strict-errors", "-da", "8", "-fr", "8", "-offset", offset, "-d", directory]
     subprocess.run([need("unsquashfs"), *options, sif], check=True, stdout=subprocess.DEVNULL, umask=0)
-    yield folder
+    yield directory

@@ -14,24 +14,24 @@ def private_podman():
     """Yields its DOCKER_HOST."""
     program = need("podman")
     need_root("Podman's service with a private root")
-    folder = Path(tempfile.mkdtemp(prefix="podman-"))  # short, for the sake of the socket's path
-    socket = folder / "podman.sock"
+    directory = Path(tempfile.mkdtemp(prefix="podman-"))  # short, for the sake of the socket's path
+    socket = directory / "podman.sock"
     # Podman raises its containers' limits by default, which a confined root may not do.
-    (folder / "containers.conf").write_text(
+    (directory / "containers.conf").write_text(
         '[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]\n'
     )
-    argv = ["env", f"CONTAINERS_CONF={folder}/containers.conf", program]
-    argv += [f"--{name}={folder}/{name}" for name in ("root", "runroot", "tmpdir", "network-config-dir")]
+    argv = ["env", f"CONTAINERS_CONF={directory}/containers.conf", program]
+    argv += [f"--{name}={directory}/{name}" for name in ("root", "runroot", "tmpdir", "network-config-dir")]
     # Not crun, which refuses a host that has both versions of cgroups.
     argv += [f"--runtime={need('runc')}", "--cgroup-manager=cgroupfs", "--events-backend=file"]
     argv += ["system", "service", "--time=0", f"unix://{socket}"]
-    with (folder / "log").open("w") as log:
+    with (directory / "log").open("w") as log:
         service = subprocess.Popen(["timeout", "1h", "unshare", "--mount", *argv], stdout=log, stderr=log)
     try:
         wait_until(lambda: service.poll() is not None or socket.exists(), "Podman")
-        assert service.poll() is None, (folder / "log").read_text()
+        assert service.poll() is None, (directory / "log").read_text()
         yield f"unix://{socket}"
     finally:
         service.terminate()
         service.wait()
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(directory, ignore_errors=True)

@@ -14,7 +14,7 @@ from pathlib import Path
 import yaml
 
 import orchestrator
-from orchestrator.sif import container
+from orchestrator.images.sif import container
 from tests.support.programs import need
 
 REPOSITORY = Path(__file__).parents[2]
@@ -25,25 +25,25 @@ ENGINES_OWN = (
 )
 
 
-def write_matrix(folder, base=None, **images):
+def write_matrix(directory, base=None, **images):
     """With `base`, that file is put in the project, and every image that names no other starts from it."""
-    folder.mkdir(parents=True, exist_ok=True)
+    directory.mkdir(parents=True, exist_ok=True)
     if base:
         images = {name: {"base": "base.tar", **keys} for name, keys in images.items()}
-        if not (folder / "base.tar").exists():
-            shutil.copy(base, folder / "base.tar")
+        if not (directory / "base.tar").exists():
+            shutil.copy(base, directory / "base.tar")
     text = yaml.safe_dump({"version": 1, "images": images}, sort_keys=False, allow_unicode=True)
-    (folder / "matrix.yaml").write_text(text)
-    return folder
+    (directory / "matrix.yaml").write_text(text)
+    return directory
 
 
-def commit(folder):
-    git = [need("git"), "-C", folder, "-c", "user.name=none", "-c", "user.email=none@example.org"]
+def commit(directory):
+    git = [need("git"), "-C", directory, "-c", "user.name=none", "-c", "user.email=none@example.org"]
     for words in (["init"], ["add", "--all"], ["commit", "--message=All of it"]):
         subprocess.run([*git, *words], check=True, capture_output=True)
 
 
-def clone(folder):
+def clone(directory):
     """A new repository of the working tree's files, as they would be committed."""
     argv = [
         need("git"),
@@ -57,15 +57,15 @@ def clone(folder):
     ]
     for name in subprocess.check_output(argv, cwd=REPOSITORY, text=True).split("\0"):
         if (REPOSITORY / name).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(REPOSITORY / name, folder / name)
-    commit(folder)
-    return folder
+            (directory / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(REPOSITORY / name, directory / name)
+    commit(directory)
+    return directory
 
 
-def tiny_base(folder):
+def tiny_base(directory):
     """A root file system of two megabytes: the host's shell and a few of its programs."""
-    root = folder / "tiny"
+    root = directory / "tiny"
     programs = ("sh", "cat", "cp", "rm", "mv", "ln", "ls", "mkdir", "chmod", "chown", "find", "dirname")
     for program in (*programs, "sleep", "head", "env", "true", "id"):
         path = shutil.which(program)
@@ -76,24 +76,24 @@ def tiny_base(folder):
     for name, text in (("passwd", "root:x:0:0:root:/root:/bin/sh\n"), ("group", "root:x:0:\n")):
         (root / "etc").mkdir(exist_ok=True)
         (root / "etc" / name).write_text(text)
-    with tarfile.open(folder / "tiny.tar", "w") as archive:
+    with tarfile.open(directory / "tiny.tar", "w") as archive:
         archive.add(root, ".")
-    return folder / "tiny.tar"
+    return directory / "tiny.tar"
 
 
-def unsquash(sif, folder):
+def unsquash(sif, directory):
     """With squashfs-tools, so that orch's own reader has no say."""
     offset = container.read(Path(sif)).partitions[0].offset
-    subprocess.run([need("unsquashfs"), "-q", "-n", "-o", str(offset), "-d", folder, sif], check=True)
-    return folder
+    subprocess.run([need("unsquashfs"), "-q", "-n", "-o", str(offset), "-d", directory, sif], check=True)
+    return directory
 
 
 def listing(root, leave_out=ENGINES_OWN):
     """Each path's kind, mode and contents."""
     found = {}
 
-    def visit(folder):
-        for path in folder.iterdir():
+    def visit(directory):
+        for path in directory.iterdir():
             name, status = str(path.relative_to(root)), path.lstat()
             if name in leave_out:
                 continue
@@ -158,12 +158,12 @@ def docker(address, *argv, cwd=None, buildkit=False, text=True):
     return done.stdout
 
 
-def docker_files(address, image, folder):
+def docker_files(address, image, directory):
     name = docker(address, "create", image, "true").strip()
-    folder.mkdir()
-    subprocess.run(["tar", "-xpC", folder], input=docker(address, "export", name, text=False), check=True)
+    directory.mkdir()
+    subprocess.run(["tar", "-xpC", directory], input=docker(address, "export", name, text=False), check=True)
     docker(address, "rm", name)
-    return folder
+    return directory
 
 
 _AS_NOBODY = """

@@ -39,32 +39,32 @@ class Registry:
 
 
 @contextlib.contextmanager
-def private_registry(folder, auth=None):
+def private_registry(directory, auth=None):
     """`auth` is None, "htpasswd" or "token"."""
-    program, registry = need("docker-registry"), Registry(folder, free_port())
+    program, registry = need("docker-registry"), Registry(directory, free_port())
     config = {
         "version": 0.1,
-        "storage": {"filesystem": {"rootdirectory": f"{folder}/data"}},
+        "storage": {"filesystem": {"rootdirectory": f"{directory}/data"}},
         "http": {"addr": registry.address},
     }
     with contextlib.ExitStack() as stack:
         if auth:
-            certificate, key = str(registry.certificate), f"{folder}/key.pem"
+            certificate, key = str(registry.certificate), f"{directory}/key.pem"
             openssl(
                 *("req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=registry", "-days", "2"),
                 *("-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate),
             )
             config["http"]["tls"] = {"certificate": certificate, "key": key}
         if auth == "htpasswd":
-            (folder / "htpasswd").write_text(f"{USER}:{_BCRYPT}\n")
-            config["auth"] = {auth: {"realm": "test", "path": f"{folder}/htpasswd"}}
+            (directory / "htpasswd").write_text(f"{USER}:{_BCRYPT}\n")
+            config["auth"] = {auth: {"realm": "test", "path": f"{directory}/htpasswd"}}
         elif auth == "token":
             realm = stack.enter_context(_token_service(certificate, key))
             config["auth"] = {
                 auth: {"realm": realm, "service": "s", "issuer": "i", "rootcertbundle": certificate}
             }
-        (folder / "config.yml").write_text(json.dumps(config))
-        stack.enter_context(serving([program, "serve", folder / "config.yml"], folder / "log"))
+        (directory / "config.yml").write_text(json.dumps(config))
+        stack.enter_context(serving([program, "serve", directory / "config.yml"], directory / "log"))
         wait_until(lambda: listens(registry.port), "the registry")
         yield registry
 

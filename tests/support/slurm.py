@@ -67,7 +67,7 @@ class Slurm:
         return self.run("sbatch", "--parsable", *options, str(script), cwd=cwd).strip()
 
 
-def lmod_env(folder):
+def lmod_env(directory):
     """Variables that give bash a `module` command, with stand-ins for the sites' modules."""
     if not LMOD.exists():
         pytest.skip("Lmod is not installed")
@@ -75,12 +75,12 @@ def lmod_env(folder):
         "DefApps/default": "",
         "craype-accel-amd-gfx90a": 'prereq("rocm")',
         "cpe/24.11": "",
-        "cray-mpich-abi/8.1.31": f'setenv("CRAY_MPICH_ROOTDIR", "{folder}/mpich")\n'
-        f'prepend_path("CRAY_LD_LIBRARY_PATH", "{folder}/mpich/lib-abi-mpich")',
+        "cray-mpich-abi/8.1.31": f'setenv("CRAY_MPICH_ROOTDIR", "{directory}/mpich")\n'
+        f'prepend_path("CRAY_LD_LIBRARY_PATH", "{directory}/mpich/lib-abi-mpich")',
         "python/3.12_miniconda-24.7.1": "",
     }
     for release in ("6.1.3", "6.2.4"):
-        rocm = folder / f"rocm-{release}"
+        rocm = directory / f"rocm-{release}"
         (rocm / "lib").mkdir(parents=True)
         (rocm / ".info").mkdir()
         (rocm / ".info/version").write_text(f"{release}-122\n")
@@ -88,15 +88,15 @@ def lmod_env(folder):
             f'setenv("ROCM_PATH", "{rocm}")\nprepend_path("LD_LIBRARY_PATH", "{rocm}/lib")'
         )
     for name, text in modules.items():
-        path = folder / "modules" / f"{name}.lua"
+        path = directory / "modules" / f"{name}.lua"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text + "\n")
     return {
         "BASH_ENV": str(LMOD),
-        "MODULEPATH": f"{folder}/modules",
+        "MODULEPATH": f"{directory}/modules",
         "LMOD_SYSTEM_DEFAULT_MODULES": "DefApps",
         "LMOD_IGNORE_CACHE": "1",
-        "__LMOD_REF_COUNT_MODULEPATH": f"{folder}/modules:1",
+        "__LMOD_REF_COUNT_MODULEPATH": f"{directory}/modules:1",
     }
 
 
@@ -105,24 +105,25 @@ def private_slurm(environ):
     controller, node_daemon, munged = need("slurmctld"), need("slurmd"), need("munged")
     need_root("slurmd")
     with contextlib.ExitStack() as stack:
-        folder = Path(tempfile.mkdtemp(prefix="slurm-"))  # short, for the sake of the sockets' paths
-        stack.callback(shutil.rmtree, folder, ignore_errors=True)
-        _configure(folder)
+        directory = Path(tempfile.mkdtemp(prefix="slurm-"))  # short, for the sake of the sockets' paths
+        stack.callback(shutil.rmtree, directory, ignore_errors=True)
+        _configure(directory)
         slurm = Slurm(
-            folder, {**environ, **lmod_env(folder), "SLURM_CONF": f"{folder}/slurm.conf", "USER": "root"}
+            directory,
+            {**environ, **lmod_env(directory), "SLURM_CONF": f"{directory}/slurm.conf", "USER": "root"},
         )
 
         files = [
-            f"--{kind}={folder}/munge.{kind}" for kind in ("socket", "key-file", "pid-file", "seed-file")
+            f"--{kind}={directory}/munge.{kind}" for kind in ("socket", "key-file", "pid-file", "seed-file")
         ]
-        stack.enter_context(serving([munged, "--foreground", "--force", *files], folder / "munge.log"))
-        wait_until((folder / "munge.socket").exists, "munged")
+        stack.enter_context(serving([munged, "--foreground", "--force", *files], directory / "munge.log"))
+        wait_until((directory / "munge.socket").exists, "munged")
         daemons = {
             "controller": [controller, "-D"],
             **{name: [node_daemon, "-D", "-N", name] for name in _NODES},
         }
         for name, argv in daemons.items():
-            stack.enter_context(serving([*_OWN_NAMESPACES, *argv], folder / f"{name}.log", env=slurm.env))
+            stack.enter_context(serving([*_OWN_NAMESPACES, *argv], directory / f"{name}.log", env=slurm.env))
         wait_until(lambda: set(slurm.run("sinfo", "--noheader", "--format=%t").split()) == {"idle"}, "Slurm")
         stack.callback(_empty, slurm)
         yield slurm
@@ -133,32 +134,32 @@ def _empty(slurm):
     wait_until(lambda: not slurm.run("squeue", "--noheader"), "the last jobs to end")
 
 
-def _configure(folder):
-    (folder / "munge.key-file").write_bytes(os.urandom(128))
-    (folder / "munge.key-file").chmod(0o600)
-    (folder / "state").mkdir()
+def _configure(directory):
+    (directory / "munge.key-file").write_bytes(os.urandom(128))
+    (directory / "munge.key-file").chmod(0o600)
+    (directory / "state").mkdir()
     nodes, devices = [], []
     for name, (cores, gpus, feature) in _NODES.items():
-        (folder / name).mkdir()
+        (directory / name).mkdir()
         for number in range(gpus):
-            (folder / name / f"gpu{number}").symlink_to(os.devnull)
-            devices.append(f"NodeName={name} Name=gpu File={folder}/{name}/gpu{number}")
+            (directory / name / f"gpu{number}").symlink_to(os.devnull)
+            devices.append(f"NodeName={name} Name=gpu File={directory}/{name}/gpu{number}")
         nodes.append(
             f"NodeName={name} NodeHostname={name} NodeAddr=127.0.0.1 Port={free_port()} Sockets=1 "
             f"CoresPerSocket={cores} ThreadsPerCore=1 RealMemory=500000 Gres=gpu:{gpus} Features={feature}"
         )
-    (folder / "gres.conf").write_text("\n".join(devices) + "\n")
-    (folder / "slurm.conf").write_text(
+    (directory / "gres.conf").write_text("\n".join(devices) + "\n")
+    (directory / "slurm.conf").write_text(
         f"""ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)
 SlurmctldPort={free_port()}
 CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
-AuthInfo=socket={folder}/munge.socket
+AuthInfo=socket={directory}/munge.socket
 SlurmUser=root
-StateSaveLocation={folder}/state
-SlurmctldPidFile={folder}/controller.pid
-SlurmdSpoolDir={folder}/%n
-SlurmdPidFile={folder}/%n.pid
+StateSaveLocation={directory}/state
+SlurmctldPidFile={directory}/controller.pid
+SlurmdSpoolDir={directory}/%n
+SlurmdPidFile={directory}/%n.pid
 SlurmdParameters=config_overrides
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none

@@ -29,30 +29,32 @@ class Sshd:
 
 
 @contextlib.contextmanager
-def private_sshd(folder):
+def private_sshd(directory):
     program, port = need("sshd"), free_port()
     need_root("sshd")
     for key in ("host", "user"):
-        subprocess.run([need("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
-    (folder / "known_hosts").write_text("cluster " + (folder / "host.pub").read_text())
-    (folder / "bin").mkdir()
+        subprocess.run(
+            [need("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", directory / key], check=True
+        )
+    (directory / "known_hosts").write_text("cluster " + (directory / "host.pub").read_text())
+    (directory / "bin").mkdir()
     for name in _PROGRAMS.split():
-        (folder / "bin" / name).symlink_to(need(name))
-    (folder / "config").write_text(
+        (directory / "bin" / name).symlink_to(need(name))
+    (directory / "config").write_text(
         f"""ListenAddress 127.0.0.1:{port}
-HostKey {folder}/host
-AuthorizedKeysFile {folder}/user.pub
+HostKey {directory}/host
+AuthorizedKeysFile {directory}/user.pub
 PidFile none
 StrictModes no
 UsePAM no
 PasswordAuthentication no
 KbdInteractiveAuthentication no
 KexAlgorithms curve25519-sha256
-SetEnv HOME={folder}
-ForceCommand printf 'A login script prints this'; cd; PATH={folder}/bin; exec sh -c "$SSH_ORIGINAL_COMMAND"
+SetEnv HOME={directory}
+ForceCommand printf 'A login script prints this'; cd; PATH={directory}/bin; exec sh -c "$SSH_ORIGINAL_COMMAND"
 """
     )
     Path("/run/sshd").mkdir(exist_ok=True)
-    with serving([program, "-D", "-e", "-f", folder / "config"], folder / "log"):
+    with serving([program, "-D", "-e", "-f", directory / "config"], directory / "log"):
         wait_until(lambda: listens(port), "sshd")
-        yield Sshd(folder, port)
+        yield Sshd(directory, port)

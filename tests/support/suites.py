@@ -6,15 +6,15 @@ import sys
 
 from uv import find_uv_bin
 
-from orchestrator import lending
+from orchestrator.host import passthrough
 from orchestrator.smoke import SUITES
 
 
-def environment(folder, host, *packages, python=sys.executable):
-    env = {**lending.client_environment(host), "UV_CACHE_DIR": str(host.home / "test-wheels")}
-    subprocess.run([find_uv_bin(), "venv", "-q", "-p", python, folder], env=env, check=True)
-    subprocess.run([find_uv_bin(), "pip", "install", "-q", "-p", folder, *packages], env=env, check=True)
-    return folder / "bin/python"
+def environment(directory, host, *packages, python=sys.executable):
+    env = {**passthrough.client_environment(host), "UV_CACHE_DIR": str(host.home / "test-wheels")}
+    subprocess.run([find_uv_bin(), "venv", "-q", "-p", python, directory], env=env, check=True)
+    subprocess.run([find_uv_bin(), "pip", "install", "-q", "-p", directory, *packages], env=env, check=True)
+    return directory / "bin/python"
 
 
 def run(python, *words, status, before="", **env):

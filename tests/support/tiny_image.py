@@ -5,18 +5,18 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from orchestrator import files
-from orchestrator.artifact import Artifact, Profile
-from orchestrator.engines.docker_client import connected, follow
-from orchestrator.task import Task
+from orchestrator.engines.docker.client import connected, follow
+from orchestrator.host import files
+from orchestrator.host.task import Task
+from orchestrator.model.artifact import Artifact, ImageSpec
 from tests.support.programs import need
 
 PROGRAMS = ("sh", "cat", "env", "head", "ls", "printf", "sed", "sleep", "touch")
 
 
 def tiny_root(root):
-    for folder in ("bin", "dev", "etc", "opt", "proc", "sys", "tmp", "var/tmp"):
-        (root / folder).mkdir(parents=True)
+    for directory in ("bin", "dev", "etc", "opt", "proc", "sys", "tmp", "var/tmp"):
+        (root / directory).mkdir(parents=True)
     for name in PROGRAMS:
         shutil.copy(need(name), root / "bin" / name)
         for library in re.findall(r"/\S+", subprocess.check_output(["ldd", need(name)], text=True)):
@@ -52,5 +52,5 @@ def _artifact(name, engine, location, digest, profile):
         location=location,
         digest=digest,
         size=1,
-        profile=Profile(**profile),
+        profile=ImageSpec(**profile),
     )

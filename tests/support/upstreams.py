@@ -97,9 +97,9 @@ class _Quiet(http.server.SimpleHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def served(folder):
+def served(directory):
     """Yields the folder's URL on loopback."""
-    handler = functools.partial(_Quiet, directory=folder)
+    handler = functools.partial(_Quiet, directory=directory)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
@@ -127,7 +127,7 @@ def _build_deb(deb, control, package, version):
         _run(need("dpkg-deb"), "--root-owner-group", "-Zgzip", "--build", tree, deb)
 
 
-def apt_repository(folder, version, suite, packages, replaced=None):
+def apt_repository(directory, version, suite, packages, replaced=None):
     """An unsigned repository of small packages. Their versions are below Debian's of the same names."""
     index = ""
     others = {name: Package(files=[f"lib/{name}.txt"]) for name in packages}
@@ -138,11 +138,11 @@ def apt_repository(folder, version, suite, packages, replaced=None):
             + "".join(f"{key}: {value}\n" for key, value in relations.items() if value)
             + "Maintainer: none <none@example.org>\nDescription: a stand-in\n"
         )
-        deb = folder / f"pool/main/{name}.deb"
+        deb = directory / f"pool/main/{name}.deb"
         _build_deb(deb, control, package, version)
         digest = hashlib.sha256(deb.read_bytes()).hexdigest()
         index += f"{control}Filename: pool/main/{name}.deb\nSize: {deb.stat().st_size}\nSHA256: {digest}\n\n"
-    dist = folder / "dists" / suite
+    dist = directory / "dists" / suite
     _write(dist / "main/binary-amd64/Packages", index)
     _write(
         dist / "Release",
@@ -153,20 +153,20 @@ def apt_repository(folder, version, suite, packages, replaced=None):
     return dist
 
 
-def rocm_repository(folder, version, suite, packages, replaced=None):
-    """`folder` becomes what repo.radeon.com/rocm is: a key, and a signed repository for the release."""
-    dist = apt_repository(folder / "apt" / version.removesuffix(".0"), version, suite, packages, replaced)
+def rocm_repository(directory, version, suite, packages, replaced=None):
+    """`directory` becomes what repo.radeon.com/rocm is: a key, and a signed repository for the release."""
+    dist = apt_repository(directory / "apt" / version.removesuffix(".0"), version, suite, packages, replaced)
     with tempfile.TemporaryDirectory() as home:
         gpg = [need("gpg"), "--homedir", home, "--batch", "--passphrase", ""]
         try:
             _run(*gpg, "--quick-generate-key", "stand-in@example.org", "rsa2048", "sign", "never")
             _run(*gpg, "--clearsign", "--output", dist / "InRelease", dist / "Release")
-            (folder / "rocm.gpg.key").write_bytes(_run(*gpg, "--armor", "--export"))
+            (directory / "rocm.gpg.key").write_bytes(_run(*gpg, "--armor", "--export"))
         finally:
             _run(need("gpgconf"), "--homedir", home, "--kill", "gpg-agent")
 
 
-def tensorflow_repository(folder, branch, version, *, killed_once=False, bazelrc=""):
+def tensorflow_repository(directory, branch, version, *, killed_once=False, bazelrc=""):
     """A bare repository with TensorFlow's entry points, which a plain web server can serve."""
     with tempfile.TemporaryDirectory() as temporary:
         tree = Path(temporary, "tree")
@@ -174,10 +174,10 @@ def tensorflow_repository(folder, branch, version, *, killed_once=False, bazelrc
         _write(tree / "VERSION", version)
         _write(tree / ".bazelrc", (SOURCE / ".bazelrc").read_text() + bazelrc)
         _write(tree / "KILLED_ONCE", "yes" if killed_once else "no")
-        _publish(tree, branch, folder)
+        _publish(tree, branch, directory)
 
 
-def kernel_repository(folder, branch, version, tarball, *, bazelrc=""):
+def kernel_repository(directory, branch, version, tarball, *, bazelrc=""):
     """Publish upstream's real configure and GPU repository rules, with one kernel in place of TensorFlow."""
     with tempfile.TemporaryDirectory() as temporary:
         tree = Path(temporary, "tree")
@@ -188,13 +188,13 @@ def kernel_repository(folder, branch, version, tarball, *, bazelrc=""):
         _run("tar", "--extract", "--file", tarball, "--directory", tree, "--strip-components=1", *parts)
         _write(tree / "VERSION", version)
         _write(tree / ".bazelrc.user", bazelrc)
-        _publish(tree, branch, folder)
+        _publish(tree, branch, directory)
 
 
-def _publish(tree, branch, folder):
+def _publish(tree, branch, directory):
     git = [need("git"), "-C", tree, "-c", "user.name=none", "-c", "user.email=none@example.org"]
     _run(*git, "init", "--initial-branch", branch)
     _run(*git, "add", "--all")
     _run(*git, "commit", "--message", "A stand-in")
-    _run(*git, "clone", "--bare", tree, folder)
-    _run("git", "-C", folder, "update-server-info")
+    _run(*git, "clone", "--bare", tree, directory)
+    _run("git", "-C", directory, "update-server-info")

@@ -7,9 +7,9 @@ from orchestrator import matrix
 SHIPPED = Path(__file__).parents[2] / "matrix.yaml"
 
 
-def load_one(folder, image, rest=""):
+def load_one(directory, image, rest=""):
     """The variant of an image whose keys are written on one line, and the file's sites."""
-    path = folder / "matrix.yaml"
+    path = directory / "matrix.yaml"
     path.write_text(f"version: 1\nimages:\n  x: {{{image}}}\n{rest}")
     loaded = matrix.load(path)
     (variant,) = matrix.select(loaded, (), pins={}, everything=False, site=None)

@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 
-from orchestrator import lock, matrix, records
+from orchestrator import lock, matrix
 from orchestrator.errors import InputError
+from orchestrator.images import store
 from orchestrator.lock import lockfile
 from tests.support.projects import REPOSITORY
 
@@ -25,12 +26,12 @@ def test_a_lock(tmp_path):
 
 
 def test_a_record():
-    artifact = records.read(STORED / "record.json")
+    artifact = store.read(STORED / "record.json")
     assert artifact.verdict == "cpu-tested"
-    assert json.loads(records.to_json(artifact)) == json.loads((STORED / "record.json").read_text())
+    assert json.loads(store.to_json(artifact)) == json.loads((STORED / "record.json").read_text())
 
 
-@pytest.mark.parametrize(("name", "read"), [("lock.json", lock.read), ("record.json", records.read)])
+@pytest.mark.parametrize(("name", "read"), [("lock.json", lock.read), ("record.json", store.read)])
 def test_a_file_from_a_newer_orch_is_refused(name, read, tmp_path):
     path = shutil.copy(STORED / name, tmp_path / name)
     path.write_text(path.read_text().replace('"format": 1', '"format": 1000'))

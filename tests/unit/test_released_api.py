@@ -90,6 +90,25 @@ def test_the_tables_hold_only_released_names():
     assert [old for old in _moved.NAMES if f"orchestrator.{old}" not in names] == []
 
 
+def test_a_moved_module_is_also_imported_from_its_old_package():
+    """This fails if the package has an attribute of that name. It needs a process with no stand-ins yet."""
+    code = """
+import orchestrator._moved
+for old in orchestrator._moved.MODULES:
+    package, _, name = f"orchestrator.{old}".rpartition(".")
+    exec(f"from {package} import {name} as found")
+    assert found.__name__ == f"orchestrator.{old}", found
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_star_import_gives_the_old_names():
+    names = {}
+    exec("from orchestrator.artifact import *; from orchestrator.model import *", names)
+    assert {"Artifact", "Proof", "Variant", "Finding"} <= names.keys()
+
+
 def test_importing_the_package_loads_none_of_the_targets():
     code = "import sys, orchestrator; print(*sorted(name for name in sys.modules if 'orchestrator' in name))"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)

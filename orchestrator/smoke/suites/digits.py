@@ -30,8 +30,8 @@ def generated() -> Data:
     return Data("generated data", images[:4096], labels[:4096], images[4096:], labels[4096:])
 
 
-def mnist(folder: str) -> Data:
-    arrays = [_read(folder, stem) for stem in MNIST_FILES]
+def mnist(directory: str) -> Data:
+    arrays = [_read(directory, stem) for stem in MNIST_FILES]
     for index in (0, 2):
         images, labels = arrays[index : index + 2]
         fits = images.ndim == 3 and labels.shape == images.shape[:1] and labels.max() < CLASSES
@@ -40,12 +40,14 @@ def mnist(folder: str) -> Data:
     return Data("MNIST", *arrays)
 
 
-def _read(folder: str, stem: str) -> Any:
+def _read(directory: str, stem: str) -> Any:
     import numpy
 
-    names = [name for name in sorted(os.listdir(folder)) if re.fullmatch(stem + r".idx\d-ubyte(\.gz)?", name)]
-    require(names, f"{folder} has no {stem}-idx*-ubyte file")
-    with open(os.path.join(folder, names[0]), "rb") as stream:
+    names = [
+        name for name in sorted(os.listdir(directory)) if re.fullmatch(stem + r".idx\d-ubyte(\.gz)?", name)
+    ]
+    require(names, f"{directory} has no {stem}-idx*-ubyte file")
+    with open(os.path.join(directory, names[0]), "rb") as stream:
         content = stream.read()
     try:
         if content.startswith(b"\x1f\x8b"):

@@ -21,7 +21,7 @@ class Skip(Exception):
     """The check does not apply here."""
 
 
-class Setting(NamedTuple):
+class Config(NamedTuple):
     gpu: bool
     vendor: Optional[str]  # "amd" or "nvidia"
     targets: Sequence[str]  # architectures to compile for, such as sm_70
@@ -29,13 +29,13 @@ class Setting(NamedTuple):
     lacks_rocm: bool  # the image needs the host's ROCm, and none is bound
 
 
-class Seen(NamedTuple):
+class Result(NamedTuple):
     detail: str
     device: str = ""  # the device that held the result: CPU, or a GPU's name
     version: str = ""  # set by the import check, for orch to compare with the requested version
 
 
-Check = Callable[[Setting], Seen]
+CheckFunction = Callable[[Config], Result]
 
 
 class Suite(NamedTuple):
@@ -45,12 +45,12 @@ class Suite(NamedTuple):
     """
 
     module: str  # the module whose import is checked first, or "" for none
-    general: Sequence[Check] = ()  # checks that need no device
-    on_cpu: Sequence[Check] = ()  # run when there is no GPU
-    on_gpu: Sequence[Check] = ()  # the first finds the devices, and the rest depend on it
+    general: Sequence[CheckFunction] = ()  # checks that need no device
+    on_cpu: Sequence[CheckFunction] = ()  # run when there is no GPU
+    on_gpu: Sequence[CheckFunction] = ()  # the first finds the devices, and the rest depend on it
     # These use the GPU libraries and compilers without a GPU. They run last, in a separate process, because
     # they load libraries and change the framework's settings in ways that a job does not.
-    preflight: Sequence[Check] = ()
+    preflight: Sequence[CheckFunction] = ()
 
 
 def require(condition: object, complaint: str) -> None:
@@ -58,13 +58,13 @@ def require(condition: object, complaint: str) -> None:
         raise Failure(complaint)
 
 
-def require_vendor(setting: Setting, what: str, built_for: Optional[str]) -> Seen:
+def require_vendor(setting: Config, what: str, built_for: Optional[str]) -> Result:
     if setting.vendor is None:
         raise Skip("the image is not meant for a GPU")
     names = {"amd": "ROCm", "nvidia": "CUDA", None: "the CPU only"}
     said = f"{what} is built for {names[built_for]}"
     require(built_for == setting.vendor, f"{said}, not for {names[setting.vendor]}")
-    return Seen(said)
+    return Result(said)
 
 
 def agree(got: Any, expected: Any, tolerance: float, reference: str = "NumPy") -> str:
@@ -156,7 +156,7 @@ def normally_distributed(values: Any) -> str:
     return said
 
 
-def compute_capabilities(setting: Setting) -> Sequence[int]:
+def compute_capabilities(setting: Config) -> Sequence[int]:
     """Return the NVIDIA targets as numbers, such as 70 for sm_70."""
     if setting.vendor == "amd":
         raise Skip("kernels for AMD GPUs are compiled only on a machine that has one")

@@ -7,30 +7,30 @@ import struct
 import subprocess
 from typing import List, Sequence
 
-from harness import Failure, Setting, Skip, compute_capabilities, require
+from harness import Config, Failure, Skip, compute_capabilities, require
 
 # These are the machine numbers in the ELF header of a GPU binary.
 MACHINES = {"amd": 224, "nvidia": 190}
 
 
-def require_rocm(setting: Setting) -> None:
-    if setting.lacks_rocm:
+def require_rocm(config: Config) -> None:
+    if config.lacks_rocm:
         raise Skip("it needs the host's ROCm: load that module, and test again")
 
 
-def vendor_of(setting: Setting) -> str:
+def vendor_of(config: Config) -> str:
     """Return the image's GPU vendor, or skip the check if that vendor's libraries are unavailable here."""
-    if setting.vendor is None:
+    if config.vendor is None:
         raise Skip("the image is not meant for a GPU")
-    require_rocm(setting)
-    return setting.vendor
+    require_rocm(config)
+    return config.vendor
 
 
-def targets_of(setting: Setting) -> List[str]:
+def targets_of(config: Config) -> List[str]:
     """Return the architectures to compile for, such as gfx90a or sm_80."""
-    if setting.vendor == "amd":
-        return [target for target in setting.targets if target.startswith("gfx")] or ["gfx90a"]
-    return [f"sm_{number}" for number in compute_capabilities(setting)]
+    if config.vendor == "amd":
+        return [target for target in config.targets if target.startswith("gfx")] or ["gfx90a"]
+    return [f"sm_{number}" for number in compute_capabilities(config)]
 
 
 def open_library(name: str) -> ctypes.CDLL:

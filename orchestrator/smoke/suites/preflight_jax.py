@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any, List
 
-from harness import Seen, Setting, Skip, require
+from harness import Config, Result, Skip, require
 from preflight import check_cudnn_parts, open_library, targets_of, vendor_of
 
 PLATFORMS = {"amd": "rocm", "nvidia": "cuda"}
@@ -33,7 +33,9 @@ device_description_str: "{target}"
 
 
 def _installed(pattern: str) -> List[str]:
-    return [path for folder in sys.path for path in glob.glob(os.path.join(glob.escape(folder), pattern))]
+    return [
+        path for directory in sys.path for path in glob.glob(os.path.join(glob.escape(directory), pattern))
+    ]
 
 
 def _runtime(platform: str) -> str:
@@ -51,18 +53,18 @@ def _module_name(path: str) -> str:
     return ".".join(path.split(os.sep)[-2:]).split(".cpython")[0].replace(".so", "")
 
 
-def plugin(setting: Setting) -> Seen:
+def plugin(config: Config) -> Result:
     """Find the plugin as JAX's discovery does. This needs none of the GPU libraries."""
-    if setting.vendor is None:
+    if config.vendor is None:
         raise Skip("the image is not meant for a GPU")
-    platform = PLATFORMS[setting.vendor]
+    platform = PLATFORMS[config.vendor]
     runtime = _runtime(platform)
     if not runtime:
-        return Seen(f"this jaxlib has {platform} built in")
+        return Result(f"this jaxlib has {platform} built in")
     package = importlib.import_module(_module_name(os.path.dirname(runtime)))
     complaint = f"{package.__name__} has no initialize(), so JAX would fall back to the CPU"
     require(hasattr(package, "initialize"), complaint)
-    return Seen(runtime)
+    return Result(runtime)
 
 
 def _start(platform: str) -> str:
@@ -77,7 +79,7 @@ def _start(platform: str) -> str:
     return runtime
 
 
-def load(setting: Setting) -> Seen:
+def load(setting: Config) -> Result:
     platform = PLATFORMS[vendor_of(setting)]
     runtime = _start(platform)
     import jax
@@ -92,7 +94,7 @@ def load(setting: Setting) -> Seen:
     elif jax.__version_info__ < (0, 5):
         for name in OPENED_BY_ROCM_PLUGIN:
             open_library(name)
-    return Seen(f"the plugin and {len(modules)} kernel modules load, with every symbol resolved")
+    return Result(f"the plugin and {len(modules)} kernel modules load, with every symbol resolved")
 
 
 def _check_cuda_libraries(runtime: str, kernels: str) -> None:
@@ -108,23 +110,23 @@ def _check_cuda_libraries(runtime: str, kernels: str) -> None:
     check_cudnn_parts()
 
 
-def compile(setting: Setting) -> Seen:
+def compile(config: Config) -> Result:
     """Compile a kernel ahead of time, using the linker and the bitcode, or ptxas and libdevice."""
-    platform = PLATFORMS[vendor_of(setting)]
+    platform = PLATFORMS[vendor_of(config)]
     runtime = _start(platform)
     import jax
 
     if jax.__version_info__ < (0, 4, 35):
         raise Skip("before 0.4.35, JAX compiles only for a GPU that is present")
     jax.config.update("jax_enable_compilation_cache", False)
-    targets = targets_of(setting)
+    targets = targets_of(config)
     for target in targets:
         mesh = jax.sharding.Mesh([_absent_device(platform, runtime, target)], ("device",))
         sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
         points = jax.ShapeDtypeStruct((1000,), "float32", sharding=sharding)
         # Both functions come from the device's maths library.
         jax.jit(lambda x: jax.numpy.sin(x) * jax.numpy.log1p(x)).lower(points).compile()
-    return Seen(f"XLA compiled a kernel for {', '.join(targets)}")
+    return Result(f"XLA compiled a kernel for {', '.join(targets)}")
 
 
 def _absent_device(platform: str, runtime: str, target: str) -> Any:

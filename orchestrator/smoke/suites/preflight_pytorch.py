@@ -7,7 +7,7 @@ import shutil
 import sysconfig
 import tempfile
 
-from harness import Failure, Seen, Setting, Skip, require
+from harness import Config, Failure, Result, Skip, require
 from preflight import check_cudnn_parts, open_library, require_gpu_binary, run_tool, targets_of, vendor_of
 
 # PyTorch opens these at the first call of a solver, or of a kernel that is compiled at run time.
@@ -15,7 +15,7 @@ OPENED_LATER = ("libtorch_cuda_*.so", "libtorch_hip*.so", "libcaffe2_nvrtc.so")
 FIRST_TRITON_CAPABILITY = 80
 
 
-def load(setting: Setting) -> Seen:
+def load(setting: Config) -> Result:
     vendor = vendor_of(setting)
     import torch
 
@@ -33,12 +33,12 @@ def load(setting: Setting) -> Seen:
         loaded.append(f"{'MIOpen' if vendor == 'amd' else 'cuDNN'} {torch.backends.cudnn.version()}")
         check_cudnn_parts()
     require(loaded, "PyTorch has no GPU libraries")
-    return Seen(f"loaded {', '.join(loaded)}")
+    return Result(f"loaded {', '.join(loaded)}")
 
 
-def compile(setting: Setting) -> Seen:
+def compile(config: Config) -> Result:
     """Build both parts that torch.compile builds: a GPU kernel, and the C module that launches it."""
-    vendor = vendor_of(setting)
+    vendor = vendor_of(config)
     if not importlib.util.find_spec("triton"):
         raise Skip("Triton is not installed")
     import triton
@@ -48,7 +48,7 @@ def compile(setting: Setting) -> Seen:
         raise Skip("before 3.0, Triton compiles only for a GPU that is present")
     targets = [
         target
-        for target in targets_of(setting)
+        for target in targets_of(config)
         if vendor == "amd" or int(target[3:]) >= FIRST_TRITON_CAPABILITY
     ]
     if not targets:
@@ -60,7 +60,7 @@ def compile(setting: Setting) -> Seen:
         for target in targets:
             require_gpu_binary(triton_kernel.compile_for(target, release), vendor, target)
         compiler = _build_driver(os.path.join(os.path.dirname(triton.__file__), "backends", vendor), scratch)
-    return Seen(f"Triton compiled a kernel for {', '.join(targets)}, and {compiler} its driver module")
+    return Result(f"Triton compiled a kernel for {', '.join(targets)}, and {compiler} its driver module")
 
 
 def _build_driver(backend: str, scratch: str) -> str:

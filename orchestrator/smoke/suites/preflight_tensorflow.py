@@ -11,7 +11,7 @@ import shutil
 import tempfile
 from typing import Any, Dict, List
 
-from harness import Failure, Seen, Setting, Skip, require
+from harness import Config, Failure, Result, Skip, require
 from preflight import check_cudnn_parts, require_gpu_binary, run_tool, targets_of, vendor_of
 
 # Without one of these, TensorFlow registers no GPU, or fails at the first operation that uses it.
@@ -48,7 +48,7 @@ def _build_settings(tf: Any, vendor: str) -> Dict[str, str]:
         return dict(re.findall(r'#define TF_(\w+) "?([^"\n]*)', stream.read()))
 
 
-def load(setting: Setting) -> Seen:
+def load(setting: Config) -> Result:
     vendor, tf = vendor_of(setting), _tensorflow()
     built = _build_settings(tf, vendor)
     if vendor == "amd":
@@ -64,14 +64,14 @@ def load(setting: Setting) -> Seen:
         except tf.errors.NotFoundError as error:
             raise Failure(f"{name} cannot be loaded: {error.message}") from None
     check_cudnn_parts()
-    return Seen(f"loaded {', '.join(stems)}")
+    return Result(f"loaded {', '.join(stems)}")
 
 
-def compile(setting: Setting) -> Seen:
-    vendor, tf = vendor_of(setting), _tensorflow()
+def compile(config: Config) -> Result:
+    vendor, tf = vendor_of(config), _tensorflow()
     if _release(tf) < [2, 11]:
         raise Skip("before 2.11, TensorFlow trains without compiling kernels")
-    built, targets = _build_settings(tf, vendor), targets_of(setting)
+    built, targets = _build_settings(tf, vendor), targets_of(config)
     with tempfile.TemporaryDirectory() as scratch:
         for target in targets:
             binary = os.path.join(scratch, target)
@@ -82,7 +82,7 @@ def compile(setting: Setting) -> Seen:
             with open(binary, "rb") as stream:
                 require_gpu_binary(stream.read(), vendor, target)
     tool = "ld.lld compiled ROCm's bitcode" if vendor == "amd" else "ptxas assembled a kernel"
-    return Seen(f"{tool} for {', '.join(targets)}")
+    return Result(f"{tool} for {', '.join(targets)}")
 
 
 def _link_bitcode(built: Dict[str, str], target: str, binary: str) -> None:

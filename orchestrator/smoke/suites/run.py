@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any, Dict, Iterator, List, Optional
 
-from harness import Seen, Setting, Skip, Suite, require
+from harness import Config, Result, Skip, Suite, require
 from worker import Planned, Verdict, Worker
 
 
@@ -27,62 +27,64 @@ DRIVER = r"libcuda\.so"
 ROCM = "lib(amd|hip|hsa|MIOpen|rccl|roc)"
 
 
-def imported(name: str, setting: Setting) -> Seen:
+def imported(name: str, config: Config) -> Result:
     """Import a framework, check that it comes from the image, and report its version."""
     try:
         module = importlib.import_module(name)
     except ImportError as error:
         # Some builds cannot be imported without a library that comes from the host.
-        lent = DRIVER + (f"|{ROCM}" if setting.lacks_rocm else "")
-        missing = re.search(rf"({lent})\S*(?=: cannot open shared object)", str(error))
-        if missing and not setting.gpu:
+        passed_through = DRIVER + (f"|{ROCM}" if config.lacks_rocm else "")
+        missing = re.search(rf"({passed_through})\S*(?=: cannot open shared object)", str(error))
+        if missing and not config.gpu:
             raise Skip(f"it needs the host's {missing[0]}, so this run does not test it") from None
         raise
     require(getattr(module, "__file__", None), f"{name} is an empty directory, not the package")
-    folder = os.path.dirname(os.path.realpath(str(module.__file__)))
+    directory = os.path.dirname(os.path.realpath(str(module.__file__)))
     outside = (os.path.expanduser("~"), site.getuserbase(), os.getcwd(), "/tmp")
-    if not _within(folder, sys.prefix):
-        leaked = any(_within(folder, place) for place in outside)
-        require(not leaked, f"{name} comes from {folder}, not from the image; check PYTHONPATH and ~/.local")
-    return Seen(f"{module.__version__} from {folder}", version=str(module.__version__))
+    if not _within(directory, sys.prefix):
+        leaked = any(_within(directory, place) for place in outside)
+        require(
+            not leaked, f"{name} comes from {directory}, not from the image; check PYTHONPATH and ~/.local"
+        )
+    return Result(f"{module.__version__} from {directory}", version=str(module.__version__))
 
 
-def _within(path: str, folder: str) -> bool:
+def _within(path: str, directory: str) -> bool:
     """Return whether `path` is inside the directory.
 
     Nothing counts as inside `/`, which is the home and working directory of some containers.
     """
-    return path.startswith(os.path.realpath(folder) + os.sep)
+    return path.startswith(os.path.realpath(directory) + os.sep)
 
 
 def plan_of(name: str, suite: Suite, gpu: bool) -> Iterator[Planned]:
     if suite.module:
-        yield Planned(f"{name}/import", lambda setting: imported(suite.module, setting), vital=True)
+        yield Planned(f"{name}/import", lambda config: imported(suite.module, config), required=True)
     for check in suite.general:
         yield Planned(f"{name}/{check.__name__}", check)
     for check in () if gpu else suite.on_cpu:
         yield Planned(f"{name}/cpu/{check.__name__}", check)
     for check in suite.on_gpu:
-        yield Planned(f"{name}/gpu/{check.__name__}", check, on_gpu=True, vital=check is suite.on_gpu[0])
+        yield Planned(f"{name}/gpu/{check.__name__}", check, on_gpu=True, required=check is suite.on_gpu[0])
     for check in suite.preflight:
         yield Planned(f"{name}/{check.__name__}", check, new_process=check is suite.preflight[0])
 
 
-def results_of(name: str, setting: Setting, options: argparse.Namespace) -> Iterator[Dict[str, Any]]:
-    plan = list(plan_of(name, SUITES[name], setting.gpu))
-    worker = Worker(plan, setting)
+def results_of(name: str, config: Config, options: argparse.Namespace) -> Iterator[Dict[str, Any]]:
+    plan = list(plan_of(name, SUITES[name], config.gpu))
+    worker = Worker(plan, config)
     obstacles: Dict[bool, str] = {}  # keyed by whether only the GPU checks are blocked
     try:
         for index, planned in enumerate(plan):
             start = time.monotonic()
             obstacle = obstacles.get(False) or obstacles.get(planned.on_gpu)
-            if planned.on_gpu and not setting.gpu:
+            if planned.on_gpu and not config.gpu:
                 verdict = Verdict("skipped", options.why)
             elif obstacle:
                 verdict = Verdict("skipped", obstacle)
             else:
                 verdict = worker.run(index, options.timeout)
-            if planned.vital and verdict.status != "passed" and not obstacle:
+            if planned.required and verdict.status != "passed" and not obstacle:
                 outcome = "failed" if verdict.status == "failed" else "was skipped"
                 obstacles[planned.on_gpu] = f"{planned.name} {outcome}"
             yield dict(verdict._asdict(), name=planned.name, seconds=round(time.monotonic() - start, 2))
@@ -126,14 +128,14 @@ def main() -> int:
     options = parse_options()
     gpu = options.gpu == "required"
     vendor = options.vendor or (host_vendor() if gpu else None)
-    setting = Setting(gpu, vendor, options.target, options.mnist, options.no_rocm)
+    config = Config(gpu, vendor, options.target, options.mnist, options.no_rocm)
     # The GPU may be shared, and JAX and TensorFlow would otherwise allocate nearly all of its memory.
     os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", TF_FORCE_GPU_ALLOW_GROWTH="true")
     if not gpu:
         os.environ.update(JAX_PLATFORMS="cpu", CUDA_VISIBLE_DEVICES="-1", HIP_VISIBLE_DEVICES="-1")
     statuses = []
     for name in options.suites or installed():
-        for result in results_of(name, setting, options):
+        for result in results_of(name, config, options):
             statuses.append(result["status"])
             line = "{status:8} {name:28} {detail}" + (" [{device}]" if result["device"] else "")
             print(

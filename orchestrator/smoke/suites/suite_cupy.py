@@ -8,9 +8,9 @@ from harness import (
     DRAWS,
     FLOAT32,
     TF32,
+    Config,
     Failure,
-    Seen,
-    Setting,
+    Result,
     Skip,
     Suite,
     agree,
@@ -41,9 +41,9 @@ def _name(device: Any) -> str:
     return str(cupy.cuda.runtime.getDeviceProperties(device.id)["name"].decode())
 
 
-def compilation(setting: Setting) -> Seen:
+def compilation(config: Config) -> Result:
     """Compile a kernel by calling NVRTC directly, because CuPy's own compile functions need the driver."""
-    targets = compute_capabilities(setting)
+    targets = compute_capabilities(config)
     nvrtc = _nvrtc()
     options = _own_options()
     source = ADD if options is None else HEADERS + ADD
@@ -56,7 +56,7 @@ def compilation(setting: Setting) -> Seen:
             print(log)
             raise Failure(f"NVRTC failed for sm_{target}: " + log.partition("\n")[0])
         require(".entry add" in _fetched(nvrtc, "PTX", program), f"NVRTC gave no kernel for sm_{target}")
-    return Seen("NVRTC compiled a kernel for " + ", ".join(f"sm_{target}" for target in targets))
+    return Result("NVRTC compiled a kernel for " + ", ".join(f"sm_{target}" for target in targets))
 
 
 def _nvrtc() -> Any:
@@ -103,7 +103,7 @@ def _own_options() -> Optional[List[str]]:
     return [*options, "--device-as-default-execution-space"]
 
 
-def load(setting: Setting) -> Seen:
+def load(setting: Config) -> Result:
     """Load the libraries that CuPy loads only when a job first calls them."""
     import cupy
 
@@ -115,16 +115,16 @@ def load(setting: Setting) -> Seen:
 
             pathfinder.load_nvidia_dynamic_lib(name)
         importlib.import_module(f"cupy.cuda.{name}" if name == "cufft" else f"cupy_backends.cuda.libs.{name}")
-    return Seen(f"loaded {', '.join(names)}")
+    return Result(f"loaded {', '.join(names)}")
 
 
-def devices(setting: Setting) -> Seen:
+def devices(config: Config) -> Result:
     import cupy
 
-    return Seen(f"{cupy.cuda.runtime.getDeviceCount()} found", _name(cupy.cuda.Device()))
+    return Result(f"{cupy.cuda.runtime.getDeviceCount()} found", _name(cupy.cuda.Device()))
 
 
-def raw_kernel(setting: Setting) -> Seen:
+def raw_kernel(config: Config) -> Result:
     import cupy
 
     def launch(blocks: int, threads: int, *arrays: Any) -> Any:
@@ -132,51 +132,51 @@ def raw_kernel(setting: Setting) -> Seen:
         cupy.RawKernel(ADD, "add")((blocks,), (threads,), (left, right, total, cupy.int32(left.size)))
         return total.get()
 
-    return Seen(vector_add(launch), _name(cupy.cuda.Device()))
+    return Result(vector_add(launch), _name(cupy.cuda.Device()))
 
 
-def product(setting: Setting) -> Seen:
+def product(config: Config) -> Result:
     import cupy
 
     left, right = sample(256, 256), sample(256, 256, seed=1)
     result = cupy.asarray(left) @ cupy.asarray(right)
-    return Seen(agree(result.get(), product_of(left, right), TF32), _name(result.device))
+    return Result(agree(result.get(), product_of(left, right), TF32), _name(result.device))
 
 
-def solver(setting: Setting) -> Seen:
+def solver(config: Config) -> Result:
     import cupy
 
     matrix, column, solution = linear_system()
     result = cupy.linalg.solve(cupy.asarray(matrix), cupy.asarray(column))
-    return Seen(agree(result.get(), solution, TF32), _name(result.device))
+    return Result(agree(result.get(), solution, TF32), _name(result.device))
 
 
-def fft(setting: Setting) -> Seen:
+def fft(config: Config) -> Result:
     import cupy
     import numpy
 
     signal = sample(1024)
     result = cupy.fft.fft(cupy.asarray(signal))
-    return Seen(agree(result.get(), numpy.fft.fft(signal), FLOAT32), _name(result.device))
+    return Result(agree(result.get(), numpy.fft.fft(signal), FLOAT32), _name(result.device))
 
 
-def random(setting: Setting) -> Seen:
+def random(config: Config) -> Result:
     import cupy
 
     result = cupy.random.RandomState(0).standard_normal(DRAWS)
-    return Seen(normally_distributed(result.get()), _name(result.device))
+    return Result(normally_distributed(result.get()), _name(result.device))
 
 
-def sparse(setting: Setting) -> Seen:
+def sparse(config: Config) -> Result:
     import cupy
     import cupyx.scipy.sparse
 
     left, right = sparse_sample(), sample(32, 8, seed=1)
     result = cupyx.scipy.sparse.csr_matrix(cupy.asarray(left)) @ cupy.asarray(right)
-    return Seen(agree(result.get(), product_of(left, right), TF32), _name(result.device))
+    return Result(agree(result.get(), product_of(left, right), TF32), _name(result.device))
 
 
-def convolution(setting: Setting) -> Seen:
+def convolution(config: Config) -> Result:
     if not importlib.util.find_spec("scipy"):
         raise Skip("SciPy, which it is compared with, is not installed")
     import cupy
@@ -186,7 +186,7 @@ def convolution(setting: Setting) -> Seen:
     image, kernel = sample(128, 128), sample(5, 5, seed=1)
     result = cupyx.scipy.ndimage.convolve(cupy.asarray(image), cupy.asarray(kernel))
     expected = scipy.ndimage.convolve(image, kernel)
-    return Seen(agree(result.get(), expected, FLOAT32, "SciPy"), _name(result.device))
+    return Result(agree(result.get(), expected, FLOAT32, "SciPy"), _name(result.device))
 
 
 SUITE = Suite(

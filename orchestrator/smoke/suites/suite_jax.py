@@ -10,8 +10,8 @@ from harness import (
     DRAWS,
     FLOAT32,
     TF32,
-    Seen,
-    Setting,
+    Config,
+    Result,
     Skip,
     Suite,
     agree,
@@ -39,49 +39,51 @@ def _place(array: Any) -> str:
     return _name(next(iter(array.devices())))
 
 
-def devices(setting: Setting) -> Seen:
+def devices(config: Config) -> Result:
     import jax
 
     found = jax.devices()
-    return Seen(f"{len(found)} found", _name(found[0]))
+    return Result(f"{len(found)} found", _name(found[0]))
 
 
-def jit(setting: Setting) -> Seen:
+def jit(config: Config) -> Result:
     import jax
     import numpy
 
     left, right = sample(256, 256) / 16, sample(256, 256, seed=1)
     result = jax.jit(lambda a, b: jax.numpy.sin(a) + a @ b)(left, right)
-    return Seen(agree(result, numpy.sin(left) + product_of(left, right), TF32), _place(result))
+    return Result(agree(result, numpy.sin(left) + product_of(left, right), TF32), _place(result))
 
 
-def grad(setting: Setting) -> Seen:
+def grad(config: Config) -> Result:
     import jax
     import numpy
 
     points = sample(1000)
     result = jax.jit(jax.grad(lambda x: (x * jax.numpy.tanh(x)).sum()))(points)
-    return Seen(agree(result, numpy.tanh(points) + points / numpy.cosh(points) ** 2, FLOAT32), _place(result))
+    return Result(
+        agree(result, numpy.tanh(points) + points / numpy.cosh(points) ** 2, FLOAT32), _place(result)
+    )
 
 
-def solver(setting: Setting) -> Seen:
+def solver(config: Config) -> Result:
     import jax
 
     matrix, column, solution = linear_system()
     result = jax.numpy.linalg.solve(matrix, column)
-    return Seen(agree(result, solution, TF32), _place(result))
+    return Result(agree(result, solution, TF32), _place(result))
 
 
-def fft(setting: Setting) -> Seen:
+def fft(config: Config) -> Result:
     import jax
     import numpy
 
     signal = sample(1024)
     result = jax.numpy.fft.fft(signal)
-    return Seen(agree(result, numpy.fft.fft(signal), FLOAT32), _place(result))
+    return Result(agree(result, numpy.fft.fft(signal), FLOAT32), _place(result))
 
 
-def convolution(setting: Setting) -> Seen:
+def convolution(config: Config) -> Result:
     """Run a convolution and scale the result.
 
     XLA fuses the two operations, and the plugin for ROCm 6 then loses the scale factor.
@@ -90,17 +92,17 @@ def convolution(setting: Setting) -> Seen:
 
     images, kernels = sample(2, 8, 16, 16), sample(8, 8, 3, 3, seed=1)
     result = jax.jit(lambda x, k: 2 * jax.lax.conv(x, k, (1, 1), "VALID"))(images, kernels)
-    return Seen(agree(result, 2 * correlation_of(images, kernels), TF32), _place(result))
+    return Result(agree(result, 2 * correlation_of(images, kernels), TF32), _place(result))
 
 
-def random(setting: Setting) -> Seen:
+def random(config: Config) -> Result:
     import jax
 
     result = jax.random.normal(jax.random.PRNGKey(0), (DRAWS,))
-    return Seen(normally_distributed(result), _place(result))
+    return Result(normally_distributed(result), _place(result))
 
 
-def sparse(setting: Setting) -> Seen:
+def sparse(config: Config) -> Result:
     import jax
     import scipy.sparse
     from jax.experimental.sparse import CSR, csr_matmat
@@ -109,10 +111,10 @@ def sparse(setting: Setting) -> Seen:
     rows = scipy.sparse.csr_matrix(left)
     parts = tuple(map(jax.numpy.asarray, (rows.data, rows.indices, rows.indptr)))
     result = csr_matmat(CSR(parts, shape=left.shape), right)
-    return Seen(agree(result, product_of(left, right), TF32), _place(result))
+    return Result(agree(result, product_of(left, right), TF32), _place(result))
 
 
-def recurrent(setting: Setting) -> Seen:
+def recurrent(config: Config) -> Result:
     """Run an LSTM, with cuDNN if it is available. On other devices, XLA compiles the loop itself."""
     import jax
     import numpy
@@ -123,15 +125,15 @@ def recurrent(setting: Setting) -> Seen:
     weights = numpy.concatenate([direct.T.ravel(), hidden.T.ravel(), numpy.zeros(64, "float32")])
     shape = {"input_size": 8, "hidden_size": 8, "num_layers": 1, "bidirectional": False}
     arrays = [jax.numpy.asarray(array) for array in (inputs, state, state)]
-    if setting.gpu and setting.vendor == "nvidia":
+    if config.gpu and config.vendor == "nvidia":
         result = rnn.lstm(*arrays, weights, lengths, dropout=0.0, **shape)[0]
     else:
         unpacked = rnn.unpack_lstm_weights(jax.numpy.asarray(weights), **shape)
         result = rnn.lstm_ref(*arrays, *unpacked, lengths, dropout=0.0, **shape)[0]
-    return Seen(agree(result, expected, TF32), _place(result))
+    return Result(agree(result, expected, TF32), _place(result))
 
 
-def collective(setting: Setting) -> Seen:
+def collective(config: Config) -> Result:
     import jax
     import numpy
 
@@ -141,7 +143,7 @@ def collective(setting: Setting) -> Seen:
     shares = sample(count, 1024)
     result = jax.pmap(lambda share: jax.lax.psum(share, "devices"), axis_name="devices")(shares)
     closeness = agree(result, numpy.tile(shares.sum(0), (count, 1)), FLOAT32)
-    return Seen(f"a sum over {count} devices, {closeness}", _place(result))
+    return Result(f"a sum over {count} devices, {closeness}", _place(result))
 
 
 def _scores(maths: Any, layers: Any, images: Any) -> Any:
@@ -152,7 +154,7 @@ def _scores(maths: Any, layers: Any, images: Any) -> Any:
     return images @ weights + bias
 
 
-def classifier(setting: Setting) -> Seen:
+def classifier(config: Config) -> Result:
     import jax
     import numpy
 
@@ -164,7 +166,7 @@ def classifier(setting: Setting) -> Seen:
         slopes = jax.grad(loss)(layers, images, labels)
         return jax.tree_util.tree_map(lambda value, slope: value - LEARNING_RATE * slope, layers, slopes)
 
-    data = digits.mnist(setting.mnist) if setting.mnist else digits.generated()
+    data = digits.mnist(config.mnist) if config.mnist else digits.generated()
     sizes = (data.train_images.shape[1], 256, 128, digits.CLASSES)
     layers = [
         (sample(inputs, outputs, seed=inputs) * (2 / inputs) ** 0.5, numpy.zeros(outputs, "float32"))
@@ -183,7 +185,7 @@ def classifier(setting: Setting) -> Seen:
     reached = f"test accuracy {accuracy:.3f} after {EPOCHS} epochs on {data.name}"
     require(accuracy >= LEAST_ACCURACY, f"{reached}, below {LEAST_ACCURACY}")
     agree(scores, _scores(numpy, jax.device_get(layers), data.test_images), TF32)
-    return Seen(reached, _place(scores))
+    return Result(reached, _place(scores))
 
 
 COMPUTATIONS = (jit, grad, solver, fft, random, sparse, convolution, recurrent, classifier)

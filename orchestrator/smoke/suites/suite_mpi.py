@@ -9,14 +9,14 @@ import subprocess
 import sys
 from typing import Tuple
 
-from harness import CPU, Seen, Setting, Skip, Suite, require
+from harness import CPU, Config, Result, Skip, Suite, require
 
 RANKS = 2
 # These values are fixed by the MPICH ABI.
 COMM_WORLD, INT, SUM = 0x44000000, 0x4C000405, 0x58000003
 
 
-def allreduce(setting: Setting) -> Seen:
+def allreduce(config: Config) -> Result:
     beside_python = os.path.dirname(sys.executable)
     launcher = shutil.which("mpiexec") or shutil.which("mpiexec", path=beside_python)
     if not launcher:
@@ -34,7 +34,7 @@ def allreduce(setting: Setting) -> Seen:
     got = sorted((int(rank), int(total)) for rank, total in re.findall(r"rank (\d+) has (\d+);", output))
     expected = [(rank, sum(range(1, RANKS + 1))) for rank in range(RANKS)]
     require(got == expected, f"the ranks and their sums are {got}, not {expected}")
-    return Seen(f"{RANKS} ranks agree on their sum", CPU)
+    return Result(f"{RANKS} ranks agree on their sum", CPU)
 
 
 def _through_mpi4py() -> Tuple[int, int]:

@@ -7,8 +7,8 @@ from typing import Any
 from harness import (
     CPU,
     FLOAT32,
-    Seen,
-    Setting,
+    Config,
+    Result,
     Skip,
     Suite,
     agree,
@@ -44,10 +44,10 @@ def _addition() -> Any:
     return add
 
 
-def compilation(setting: Setting) -> Seen:
-    if setting.vendor is None:
+def compilation(config: Config) -> Result:
+    if config.vendor is None:
         raise Skip("the image is not meant for a GPU")
-    targets = compute_capabilities(setting)
+    targets = compute_capabilities(config)
     from numba import cuda, float32
     from numba.cuda.cudadrv import nvvm
 
@@ -60,16 +60,16 @@ def compilation(setting: Setting) -> Seen:
         kernel = cuda.compile_ptx(_addition(), (float32[:],) * 3, cc=capability)[0]
         function = cuda.compile_ptx(_wave, (float32,) * 2, device=True, cc=capability)[0]
         require(".entry" in kernel and ".func" in function, f"NVVM gave no kernel for sm_{target}")
-    return Seen("NVVM compiled a kernel for " + ", ".join(f"sm_{target}" for target in targets))
+    return Result("NVVM compiled a kernel for " + ", ".join(f"sm_{target}" for target in targets))
 
 
-def devices(setting: Setting) -> Seen:
+def devices(config: Config) -> Result:
     from numba import cuda
 
-    return Seen(f"{len(cuda.gpus)} found", _gpu())
+    return Result(f"{len(cuda.gpus)} found", _gpu())
 
 
-def kernel(setting: Setting) -> Seen:
+def kernel(config: Config) -> Result:
     from numba import cuda
 
     add = cuda.jit(_addition())
@@ -79,22 +79,22 @@ def kernel(setting: Setting) -> Seen:
         add[blocks, threads](left, right, total)
         return total.copy_to_host()
 
-    return Seen(vector_add(launch), _gpu())
+    return Result(vector_add(launch), _gpu())
 
 
-def vectorize(setting: Setting) -> Seen:
+def vectorize(config: Config) -> Result:
     import numba
     import numpy
 
     left, right = sample(5000), sample(5000, seed=1)
-    wave = numba.vectorize(["float32(float32, float32)"], target="cuda" if setting.gpu else "cpu")(_wave)
-    if setting.gpu:
+    wave = numba.vectorize(["float32(float32, float32)"], target="cuda" if config.gpu else "cpu")(_wave)
+    if config.gpu:
         from numba import cuda
 
         result, device = wave(cuda.to_device(left), cuda.to_device(right)).copy_to_host(), _gpu()
     else:
         result, device = wave(left, right), CPU
-    return Seen(agree(result, numpy.sin(left) * right, FLOAT32), device)
+    return Result(agree(result, numpy.sin(left) * right, FLOAT32), device)
 
 
 SUITE = Suite("numba", on_cpu=(vectorize, compilation), on_gpu=(devices, kernel, vectorize))

@@ -10,8 +10,8 @@ from harness import (
     CPU,
     DRAWS,
     TF32,
-    Seen,
-    Setting,
+    Config,
+    Result,
     Skip,
     Suite,
     agree,
@@ -28,10 +28,10 @@ from harness import (
 )
 
 
-def _tensor(setting: Setting, array: Any) -> Any:
+def _tensor(config: Config, array: Any) -> Any:
     import torch
 
-    return torch.tensor(array, device="cuda" if setting.gpu else "cpu")
+    return torch.tensor(array, device="cuda" if config.gpu else "cpu")
 
 
 def _place(result: Any) -> str:
@@ -40,107 +40,107 @@ def _place(result: Any) -> str:
     return str(torch.cuda.get_device_name(result.device)) if result.is_cuda else CPU
 
 
-def _compared(result: Any, expected: Any) -> Seen:
-    return Seen(agree(result.detach().cpu().numpy(), expected, TF32), _place(result))
+def _compared(result: Any, expected: Any) -> Result:
+    return Result(agree(result.detach().cpu().numpy(), expected, TF32), _place(result))
 
 
-def backend(setting: Setting) -> Seen:
+def backend(config: Config) -> Result:
     import torch
 
     built_for = "amd" if getattr(torch.version, "hip", None) else "nvidia" if torch.version.cuda else None
-    return require_vendor(setting, "PyTorch", built_for)
+    return require_vendor(config, "PyTorch", built_for)
 
 
-def devices(setting: Setting) -> Seen:
+def devices(config: Config) -> Result:
     import torch
 
     torch.cuda.init()  # unlike is_available, this reports what is wrong
-    return Seen(f"{torch.cuda.device_count()} found", torch.cuda.get_device_name(0))
+    return Result(f"{torch.cuda.device_count()} found", torch.cuda.get_device_name(0))
 
 
-def product(setting: Setting) -> Seen:
+def product(config: Config) -> Result:
     left, right = sample(256, 256), sample(256, 256, seed=1)
-    return _compared(_tensor(setting, left) @ _tensor(setting, right), product_of(left, right))
+    return _compared(_tensor(config, left) @ _tensor(config, right), product_of(left, right))
 
 
-def convolution(setting: Setting) -> Seen:
+def convolution(config: Config) -> Result:
     import torch
 
     images, kernels = sample(2, 8, 16, 16), sample(8, 8, 3, 3, seed=1)
-    result = torch.nn.functional.conv2d(_tensor(setting, images), _tensor(setting, kernels))
+    result = torch.nn.functional.conv2d(_tensor(config, images), _tensor(config, kernels))
     return _compared(result, correlation_of(images, kernels))
 
 
-def solver(setting: Setting) -> Seen:
+def solver(config: Config) -> Result:
     import torch
 
     matrix, column, solution = linear_system()
-    return _compared(torch.linalg.solve(_tensor(setting, matrix), _tensor(setting, column)), solution)
+    return _compared(torch.linalg.solve(_tensor(config, matrix), _tensor(config, column)), solution)
 
 
-def fft(setting: Setting) -> Seen:
+def fft(config: Config) -> Result:
     import numpy
     import torch
 
     signal = sample(1024)
-    return _compared(torch.fft.fft(_tensor(setting, signal)), numpy.fft.fft(signal))
+    return _compared(torch.fft.fft(_tensor(config, signal)), numpy.fft.fft(signal))
 
 
-def random(setting: Setting) -> Seen:
+def random(config: Config) -> Result:
     import torch
 
     torch.manual_seed(0)
-    result = _tensor(setting, sample(DRAWS) * 0).normal_()
-    return Seen(normally_distributed(result.cpu().numpy()), _place(result))
+    result = _tensor(config, sample(DRAWS) * 0).normal_()
+    return Result(normally_distributed(result.cpu().numpy()), _place(result))
 
 
-def sparse(setting: Setting) -> Seen:
+def sparse(config: Config) -> Result:
     import torch
 
     left, right = sparse_sample(), sample(32, 8, seed=1)
-    result = torch.sparse.mm(_tensor(setting, left).to_sparse(), _tensor(setting, right))
+    result = torch.sparse.mm(_tensor(config, left).to_sparse(), _tensor(config, right))
     return _compared(result, product_of(left, right))
 
 
-def batch_norm(setting: Setting) -> Seen:
+def batch_norm(config: Config) -> Result:
     """Normalize with a scale and a shift, without which PyTorch calls neither cuDNN nor MIOpen."""
     import torch
 
     images = sample(4, 8, 8, 8) * 2 + 1
-    inputs = _tensor(setting, images)
+    inputs = _tensor(config, images)
     return _compared(torch.nn.BatchNorm2d(8, eps=1e-3).to(inputs.device)(inputs), batch_norm_of(images, 1e-3))
 
 
-def recurrent(setting: Setting) -> Seen:
+def recurrent(config: Config) -> Result:
     import torch
 
     sequences, direct, hidden, expected = lstm_sample()
-    layer, inputs = torch.nn.LSTM(8, 8, bias=False, batch_first=True), _tensor(setting, sequences)
+    layer, inputs = torch.nn.LSTM(8, 8, bias=False, batch_first=True), _tensor(config, sequences)
     layer.load_state_dict({"weight_ih_l0": torch.tensor(direct.T), "weight_hh_l0": torch.tensor(hidden.T)})
     return _compared(layer.to(inputs.device)(inputs)[0], expected)
 
 
-def special_function(setting: Setting) -> Seen:
+def special_function(config: Config) -> Result:
     """Compute a Bessel function, whose GPU kernel is compiled by NVRTC or hipRTC when it is first used."""
     import numpy
     import torch
 
     points = sample(1000)
-    return _compared(torch.special.i0(_tensor(setting, points)), numpy.i0(points))
+    return _compared(torch.special.i0(_tensor(config, points)), numpy.i0(points))
 
 
-def compiled(setting: Setting) -> Seen:
+def compiled(config: Config) -> Result:
     """Run torch.compile, which needs Triton and a C compiler for a GPU, and a C++ compiler for the CPU."""
     import numpy
     import torch
 
     if not hasattr(torch, "compile"):
         raise Skip("it needs PyTorch 2")
-    if setting.gpu and not importlib.util.find_spec("triton"):
+    if config.gpu and not importlib.util.find_spec("triton"):
         raise Skip("Triton is not installed")
-    if setting.vendor is None and not shutil.which(os.environ.get("CXX", "g++")):
+    if config.vendor is None and not shutil.which(os.environ.get("CXX", "g++")):
         raise Skip("the image has no C++ compiler")
-    if setting.gpu and setting.vendor == "nvidia" and torch.cuda.get_device_capability() < (8, 0):
+    if config.gpu and config.vendor == "nvidia" and torch.cuda.get_device_capability() < (8, 0):
         raise Skip("Triton supports compute capability 8.0 and later")
     try:
         function = torch.compile(lambda x: torch.sin(x) * torch.exp(x))
@@ -149,18 +149,18 @@ def compiled(setting: Setting) -> Seen:
             raise
         raise Skip(str(error)) from None
     points = sample(1000)
-    return _compared(function(_tensor(setting, points)), numpy.sin(points) * numpy.exp(points))
+    return _compared(function(_tensor(config, points)), numpy.sin(points) * numpy.exp(points))
 
 
-def optimiser(setting: Setting) -> Seen:
+def optimiser(config: Config) -> Result:
     import torch
 
     inputs, wanted, start = sample(64, 32), sample(64, 8, seed=1), sample(32, 8, seed=2)
-    weights = _tensor(setting, start).requires_grad_()
+    weights = _tensor(config, start).requires_grad_()
     descent = torch.optim.SGD([weights], lr=0.5)
-    torch.nn.functional.mse_loss(_tensor(setting, inputs) @ weights, _tensor(setting, wanted)).backward()
+    torch.nn.functional.mse_loss(_tensor(config, inputs) @ weights, _tensor(config, wanted)).backward()
     descent.step()
-    return _compared(weights - _tensor(setting, start), descent_of(inputs, start, wanted, 0.5))
+    return _compared(weights - _tensor(config, start), descent_of(inputs, start, wanted, 0.5))
 
 
 COMPUTATIONS = (

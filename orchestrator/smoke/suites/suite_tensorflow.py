@@ -8,8 +8,8 @@ from harness import (
     DRAWS,
     FLOAT32,
     TF32,
-    Seen,
-    Setting,
+    Config,
+    Result,
     Skip,
     Suite,
     agree,
@@ -67,7 +67,7 @@ def _traced(tf: Any, operation: Any, *inputs: Any) -> Any:
     return result, next(node.device for node in nodes if node.name == output.op.name)
 
 
-def _computed(operation: Any, inputs: Any, expected: Any) -> Seen:
+def _computed(operation: Any, inputs: Any, expected: Any) -> Result:
     import tensorflow as tf
 
     if _is_first(tf):
@@ -75,10 +75,10 @@ def _computed(operation: Any, inputs: Any, expected: Any) -> Seen:
     else:
         result = operation(*map(tf.constant, inputs))
         placement = result.device
-    return Seen(agree(result, expected, TF32), _name(placement))
+    return Result(agree(result, expected, TF32), _name(placement))
 
 
-def backend(setting: Setting) -> Seen:
+def backend(config: Config) -> Result:
     import tensorflow as tf
 
     if hasattr(tf.test, "is_built_with_rocm"):
@@ -88,33 +88,33 @@ def backend(setting: Setting) -> Seen:
         with open("/proc/self/maps") as loaded:
             rocm = "libhip" in loaded.read()
     return require_vendor(
-        setting, "TensorFlow", "amd" if rocm else "nvidia" if tf.test.is_built_with_cuda() else None
+        config, "TensorFlow", "amd" if rocm else "nvidia" if tf.test.is_built_with_cuda() else None
     )
 
 
-def session(setting: Setting) -> Seen:
+def session(config: Config) -> Result:
     import tensorflow as tf
 
     first = tf if _is_first(tf) else tf.compat.v1
     with tf.Graph().as_default(), first.Session() as running:
         answer = running.run(tf.constant(GREETING)).decode()
     require(answer == GREETING, f"the session returned {answer!r}")
-    return Seen(answer)
+    return Result(answer)
 
 
-def devices(setting: Setting) -> Seen:
+def devices(config: Config) -> Result:
     found = _gpus()
-    return Seen(f"{len(found)} found", _name(found[0].name) if found else CPU)
+    return Result(f"{len(found)} found", _name(found[0].name) if found else CPU)
 
 
-def product(setting: Setting) -> Seen:
+def product(config: Config) -> Result:
     import tensorflow as tf
 
     inputs = sample(256, 256), sample(256, 256, seed=1)
     return _computed(tf.matmul, inputs, product_of(*inputs))
 
 
-def convolution(setting: Setting) -> Seen:
+def convolution(config: Config) -> Result:
     import tensorflow as tf
 
     images, kernels = sample(2, 8, 16, 16), sample(8, 8, 3, 3, seed=1)
@@ -125,24 +125,24 @@ def convolution(setting: Setting) -> Seen:
     )
 
 
-def solver(setting: Setting) -> Seen:
+def solver(config: Config) -> Result:
     matrix, column, solution = linear_system()
     return _computed(_second().linalg.solve, (matrix, column), solution)
 
 
-def fft(setting: Setting) -> Seen:
+def fft(config: Config) -> Result:
     import numpy
 
     signal = sample(1024).astype("complex64")
     return _computed(_second().signal.fft, (signal,), numpy.fft.fft(signal))
 
 
-def random(setting: Setting) -> Seen:
+def random(config: Config) -> Result:
     result = _second().random.normal((DRAWS,), seed=1)
-    return Seen(normally_distributed(result), _name(result.device))
+    return Result(normally_distributed(result), _name(result.device))
 
 
-def sparse(setting: Setting) -> Seen:
+def sparse(config: Config) -> Result:
     """Multiply a CSR matrix, because other sparse operations do not call the vendor's library."""
     import numpy
 
@@ -158,7 +158,7 @@ def sparse(setting: Setting) -> Seen:
     return _computed(multiply, (left, numpy.argwhere(left), right), product_of(left, right))
 
 
-def batch_norm(setting: Setting) -> Seen:
+def batch_norm(config: Config) -> Result:
     tf, images = _second(), sample(4, 8, 8, 8) * 2 + 1
     return _computed(
         lambda x: tf.compat.v1.nn.fused_batch_norm(x, tf.ones(8), tf.zeros(8), epsilon=1e-3)[0],
@@ -167,7 +167,7 @@ def batch_norm(setting: Setting) -> Seen:
     )
 
 
-def recurrent(setting: Setting) -> Seen:
+def recurrent(config: Config) -> Result:
     """Run an LSTM with the default settings, for which Keras calls cuDNN or MIOpen."""
     import numpy
 
@@ -178,7 +178,7 @@ def recurrent(setting: Setting) -> Seen:
     return _computed(layer, (inputs,), expected)
 
 
-def fit(setting: Setting) -> Seen:
+def fit(setting: Config) -> Result:
     """Train for one step.
 
     From 2.11 on, XLA compiles the optimizer, so this check detects a missing libdevice.
@@ -199,10 +199,10 @@ def fit(setting: Setting) -> Seen:
     downhill = descent_of(inputs, weights, wanted, 1)
     steep = numpy.abs(downhill) > 0.01
     agree((model.get_weights()[0] - weights)[steep], 0.1 * numpy.sign(downhill[steep]), TF32)
-    return Seen(f"a step of SGD and of Adam, {closeness}", _name(model(inputs).device))
+    return Result(f"a step of SGD and of Adam, {closeness}", _name(model(inputs).device))
 
 
-def xla(setting: Setting) -> Seen:
+def xla(config: Config) -> Result:
     import inspect
 
     import numpy
@@ -214,7 +214,7 @@ def xla(setting: Setting) -> Seen:
         raise Skip("it needs TensorFlow 2.1")
     points = sample(1000)
     result = tf.function(lambda x: tf.sin(x) * tf.exp(x), **{flags[0]: True})(tf.constant(points))
-    return Seen(agree(result, numpy.sin(points) * numpy.exp(points), FLOAT32), _name(result.device))
+    return Result(agree(result, numpy.sin(points) * numpy.exp(points), FLOAT32), _name(result.device))
 
 
 COMPUTATIONS = (product, solver, fft, random, sparse, convolution, batch_norm, recurrent, fit, xla)

@@ -10,14 +10,14 @@ import sys
 import traceback
 from typing import Any, NamedTuple, Sequence
 
-from harness import CPU, Check, Failure, Setting, Skip
+from harness import CPU, CheckFunction, Config, Failure, Skip
 
 
 class Planned(NamedTuple):
     name: str
-    check: Check
+    check: CheckFunction
     on_gpu: bool = False
-    vital: bool = False  # if this check fails, the suite's later checks cannot run
+    required: bool = False  # if this check fails, the suite's later checks cannot run
     new_process: bool = False
 
 
@@ -31,8 +31,8 @@ class Verdict(NamedTuple):
 class Worker:
     """Manages the child process. The parent imports no framework, so it is safe to fork."""
 
-    def __init__(self, plan: Sequence[Planned], setting: Setting) -> None:
-        self._plan, self._setting = plan, setting
+    def __init__(self, plan: Sequence[Planned], config: Config) -> None:
+        self._plan, self._setting = plan, config
         self._child: Any = None
 
     def run(self, index: int, limit: float) -> Verdict:
@@ -77,19 +77,19 @@ class Worker:
         while True:
             planned = self._plan[pipe.recv()]
             verdict = _judge(planned, self._setting)
-            if verdict.status == "failed" and planned.on_gpu and planned.vital:
+            if verdict.status == "failed" and planned.on_gpu and planned.required:
                 verdict = verdict._replace(detail=verdict.detail + _hidden())
             sys.stdout.flush()
             sys.stderr.flush()
             pipe.send(tuple(verdict))
 
 
-def _judge(planned: Planned, setting: Setting) -> Verdict:
+def _judge(planned: Planned, config: Config) -> Verdict:
     try:
-        if planned.on_gpu and setting.vendor == "nvidia":
+        if planned.on_gpu and config.vendor == "nvidia":
             # Frameworks report a missing driver as an old driver or a plugin error.
             ctypes.CDLL("libcuda.so.1")
-        seen = planned.check(setting)
+        result = planned.check(config)
     except Skip as reason:
         return Verdict("skipped", str(reason))
     except Failure as complaint:
@@ -97,9 +97,9 @@ def _judge(planned: Planned, setting: Setting) -> Verdict:
     except Exception as error:
         traceback.print_exc()
         return Verdict("failed", f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
-    if planned.on_gpu and seen.device in ("", CPU):
+    if planned.on_gpu and result.device in ("", CPU):
         return Verdict("failed", "it ran on the CPU, not on a GPU", CPU)
-    return Verdict("passed", seen.detail, seen.device, seen.version)
+    return Verdict("passed", result.detail, result.device, result.version)
 
 
 def _hidden() -> str:

@@ -1,0 +1,1 @@
+"""Reads ELF files, GPU code and bitcode, and finds libraries as the dynamic loader does."""

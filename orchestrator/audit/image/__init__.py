@@ -1,0 +1,1 @@
+"""Finds out what an image holds: its Python environments, frameworks and variables."""

@@ -1,0 +1,1 @@
+"""Holds the audit's rules. Each module reports one kind of problem."""

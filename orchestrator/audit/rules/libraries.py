@@ -1,0 +1,169 @@
+"""Reports a framework's missing, damaged or outdated libraries, and the packages that provide them."""
+
+from __future__ import annotations
+
+import fnmatch
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from orchestrator.audit.binary import elf
+from orchestrator.audit.binary.loader import Library, LoadFailure
+from orchestrator.audit.image.frameworks import Framework
+from orchestrator.audit.image.startup import Process, lookup, stem
+from orchestrator.audit.rules import symbols
+from orchestrator.facts.tables import load_table
+from orchestrator.facts.versions import truncate, version_range
+from orchestrator.model.findings import Finding
+from orchestrator.model.recipe import ROCM_ROOT
+
+_MAX_FAILURES = 200
+_LARGEST_STUB = 2 << 20
+
+
+def check(process: Process, *, absent_rocm: str | None) -> Iterator[Finding]:
+    """Check the framework's libraries.
+
+    `absent_rocm` is the release that will be bound at ROCM_ROOT, if this host does not have it.
+    """
+    framework, loader = process.framework, process.loader
+    failures: dict[tuple[str, str], LoadFailure] = {}
+    for failure in (*process.needed, *process.optional):
+        if len(failures) == _MAX_FAILURES:
+            yield Finding(
+                level="error", message=f"{framework.title} lacks more libraries than are listed here"
+            )
+            break
+        # An unversioned name is redundant if the versioned name is already reported.
+        if not (
+            failure.name.endswith(("*", ".so"))
+            and any(stem(name) == stem(failure.name) for _, name in failures)
+        ):
+            failures.setdefault((failure.kind, failure.name), failure)
+    needed, driver, rocm = {failure.name for failure in process.needed}, [], []
+    for failure in failures.values():
+        if failure.kind == "missing" and _is_driver(failure.name):
+            driver.append(failure.name)
+        elif failure.kind == "missing" and absent_rocm and lookup("amd", failure.name):
+            rocm.append(failure)
+        else:
+            verb = "needs it" if failure.name in needed else "loses a feature without it"
+            finding = _missing(framework, failure, verb) if failure.kind == "missing" else _unusable(failure)
+            yield finding if failure.name in needed else replace(finding, level="warning")
+    if driver:
+        yield Finding(level="info", message=f"expected from the host's driver: {', '.join(driver)}")
+    if absent_rocm and rocm:
+        yield from _expected(process, rocm, absent_rocm)
+    yield from _stubs(process)
+    yield from symbols.check(process)
+    count = len(set(loader.loaded.values()))
+    if needed <= {*driver, *(failure.name for failure in rocm)}:
+        yield Finding(level="info", message=f"{framework.title} finds every library for its {count} binaries")
+
+
+def _is_driver(name: str) -> bool:
+    return any(
+        fnmatch.fnmatchcase(stem(name), pattern) for pattern in load_table("audit/libraries")["driver"]
+    )
+
+
+def _provider(name: str, cuda: str = "") -> str:
+    """Describe how to install a library."""
+    if packages := lookup("nvidia", name):
+        suffix = f"-cu{truncate(cuda, 1)}" if truncate(cuda, 1) in ("11", "12") else ""
+        whole = cuda and cuda in version_range("..11") and packages[1] not in ("cudnn", "nccl")
+        return f"install {packages[0]}{suffix} (pip) or {'cudatoolkit' if whole else packages[1]} (conda)"
+    if package := lookup("amd", name):
+        return f"install ROCm's {package}, or name the site's ROCm with --rocm DIR if jobs use that"
+    package = lookup("system", name)
+    return f"install {package} (apt)" if package else "install the package that provides it"
+
+
+def _missing(framework: Framework, failure: LoadFailure, verb: str) -> Finding:
+    name, python = failure.name.removesuffix("*"), framework.python
+    # Name the dependent library only if it is a third party's. Users do not distinguish the framework's own.
+    by = failure.wanted_by.name if failure.wanted_by else ""
+    through = f" (through {by})" if by.startswith("lib") and lookup(str(framework.vendor), by) else ""
+    message = f"{name} is missing: {framework.title} {verb}{through}"
+    fix = _provider(name, framework.built_for("cuda"))
+    directories = framework.existing(load_table("audit/libraries")["nearby"])
+    nearby = [
+        path for directory in directories for path in python.tree.glob(f"lib{stem(name)}.so*", directory)
+    ]
+    files = [path for path in nearby if python.tree.file(path)]
+    if same := fnmatch.filter(files, f"*/{failure.name}"):
+        directory = posixpath.dirname(same[0])
+        message = f"{name} is in {directory}, where {framework.title} does not look for it{through}"
+        fix = f"add {directory} to LD_LIBRARY_PATH"
+        if "LD_LIBRARY_PATH" in python.variables.doubtful:
+            return Finding(
+                level="warning", message=f"{message}, unless a script adds that directory", fix=fix
+            )
+    elif versions := sorted((path for path in files if not path.endswith(".so")), key=len):
+        message += f"; {versions[0]} is not the name that it asks for"
+        if failure.name.endswith(".so") and (package := lookup("amd", name)):
+            fix = f"install ROCm's {package}-dev, or make {name} a link to that file"
+    return Finding(level="error", message=message, fix=fix)
+
+
+def _unusable(failure: LoadFailure) -> Finding:
+    if failure.kind == "damaged":
+        return Finding(level="error", message=f"{failure.name} {failure.detail}", fix="reinstall it")
+    wanted_by = failure.wanted_by.path if failure.wanted_by else "Python"
+    fix = (
+        "use a newer base"
+        if failure.detail.startswith("GLIBC_")
+        else "put a newer copy earlier on the search path"
+    )
+    message = f"{failure.name} is too old: it lacks {failure.detail}, which {wanted_by} needs"
+    return Finding(level="error", message=message, fix=fix)
+
+
+def _expected(process: Process, failures: Sequence[LoadFailure], release: str) -> Iterator[Finding]:
+    """Check, for a ROCm that is not on this host, whether it would be found and could be compatible."""
+    loader, title, directory = process.loader, process.framework.title, f"{ROCM_ROOT}/lib"
+    names = [failure.name.removesuffix("*") for failure in failures]
+    message = f"expected from the host's ROCm {release} at {ROCM_ROOT}: {', '.join(names)}"
+    yield Finding(level="info", message=message)
+    if any(
+        directory not in loader.folders(failure.wanted_by)
+        for failure in failures
+        if failure in process.needed
+    ):
+        message = f"the host's ROCm will be bound at {ROCM_ROOT}, but {title} does not look in {directory}"
+        yield Finding(level="error", message=message, fix=f"add {directory} to LD_LIBRARY_PATH")
+    for name in fnmatch.filter(names, "libamdhip64.so.*"):
+        if (major := name.rpartition(".")[2]) != truncate(release, 1):
+            message = f"{title} links {name}, which ROCm {release} does not have"
+            yield Finding(
+                level="error", message=message, fix=f"use ROCm {major}, or another build of {title}"
+            )
+    for name in load_table("audit/libraries")["rocm_links"]:
+        if not loader.open(name):
+            message = (
+                f"{name} is missing: the host's ROCm needs it, and binding {ROCM_ROOT} does not bring it"
+            )
+            yield Finding(level="error", message=message, fix=_provider(name))
+
+
+def _stubs(process: Process) -> Iterable[Finding]:
+    """Report the toolkit's link-time stubs. On a search path, they take precedence over the host's driver."""
+    tree = process.framework.python.tree
+    searched = set(process.loader.folders(None))
+    libraries: Iterable[Library] = dict.fromkeys(process.loader.loaded.values())
+    for library in libraries:
+        directory = posixpath.dirname(library.path)
+        is_stub = "/stubs/" in (tree.resolve(library.path) or "") or _calls_itself_a_stub(library)
+        if is_stub and (directory in searched or not _is_driver(library.name)):
+            message = (
+                f"{library.path} is a stub that cannot use a GPU, and it is found before the real library"
+            )
+            yield Finding(
+                level="error", message=message, fix=f"remove it, or take {directory} off the search path"
+            )
+
+
+def _calls_itself_a_stub(library: Library) -> bool:
+    """Recognize a copy of one of NVIDIA's stubs by the warning that its functions print."""
+    is_candidate = library.file.size < _LARGEST_STUB and lookup("nvidia", library.name)
+    return bool(is_candidate and elf.constant(library.file, rb"(stub version)"))

@@ -1,0 +1,133 @@
+"""Checks that a framework and the libraries it depends on contain code for each target GPU."""
+
+from __future__ import annotations
+
+import itertools
+import posixpath
+from collections.abc import Iterator, Sequence
+
+from orchestrator import facts
+from orchestrator.audit.binary import elf, kernels
+from orchestrator.audit.binary.kernels import GpuCode
+from orchestrator.audit.image.frameworks import Framework
+from orchestrator.audit.image.startup import Process, stem
+from orchestrator.audit.rules import tensile
+from orchestrator.facts import tables
+from orchestrator.facts.tables import load_table
+from orchestrator.facts.versions import truncate, version_range
+from orchestrator.model.findings import Finding
+
+# A framework's sources are compiled for one list of GPUs, except for a few that target a single GPU. The
+# majority of the first bundles therefore decides, and a gigabyte of others is never decompressed.
+_SAMPLE = 15
+_BUILTINS = "libnvrtc-builtins.so.*.*"
+
+
+def check(process: Process, targets: Sequence[str]) -> Iterator[Finding]:
+    framework = process.framework
+    own = [target for target in targets if facts.gpu_vendor(target) == framework.vendor]
+    for target in targets:
+        if target not in own:
+            built = f"{framework.title} is built for {str(framework.vendor).upper()} GPUs"
+            remedy = framework.facts["gpu_build"].get(facts.gpu_vendor(target))
+            fix = f"install {remedy}" if remedy else ""
+            yield Finding(level="error", message=f"{built}, not for {facts.gpu_title(target)}", fix=fix)
+    if "main" in framework.build:
+        yield from _framework(framework, own)
+    compiles = {"nvrtc", "nvvm"} & {*framework.build.get("opens", ())} & {*map(stem, process.loader.loaded)}
+    for target in own:
+        if compiles:
+            yield from check_toolkit(f"{framework.title}'s compiler", nvrtc_version(process), target)
+        yield from _vendor_libraries(process, target)
+
+
+def _framework(framework: Framework, targets: Sequence[str]) -> Iterator[Finding]:
+    sample = _sample(framework)
+    if not sample:
+        message = f"unknown which GPUs {framework.title} holds code for: it cannot be read from its binaries"
+        yield Finding(level="warning" if targets else "info", message=message)
+        return
+    usual = {
+        code for code in frozenset().union(*sample) if 2 * sum(code in each for each in sample) >= len(sample)
+    }
+    held = ", ".join(map(str, sorted(usual or sample[0], key=_order)))
+    yield Finding(level="info", message=f"{framework.title} holds code for {held}")
+    for target in targets:
+        fits = [kernels.best_match(bundle, target) for bundle in sample]
+        gpu = facts.gpu_title(target)
+        if 2 * fits.count("none") > len(fits):
+            message = f"{framework.title} holds no code for {gpu}, only for {held}"
+            yield Finding(
+                level="error",
+                message=message,
+                fix=f"use a release that has {target}, or build it for that GPU",
+            )
+        elif 2 * fits.count("native") < len(fits):
+            message = f"{framework.title} holds only PTX for {gpu}: the driver compiles it, slowly"
+            fix = f"use a release that has {target}, or keep CUDA_CACHE_PATH between jobs"
+            yield Finding(level="warning", message=message, fix=fix)
+
+
+def _order(code: GpuCode) -> tuple[bool, int, int, str]:
+    return code.kind == "compute", code.number, len(code.suffix), code.suffix
+
+
+def _sample(framework: Framework) -> list[frozenset[GpuCode]]:
+    """Return a sample of the bundles in the largest binary that contains GPU code."""
+    paths = framework.binaries("kernels") or framework.binaries("main")
+    files = filter(None, map(framework.python.tree.file, paths[:8]))
+    for file in sorted(files, key=lambda file: -file.size):
+        try:
+            if sample := list(itertools.islice(kernels.bundles(file), _SAMPLE)):
+                return sample
+        except elf.DamagedBinary:
+            break
+    return []
+
+
+def nvrtc_version(process: Process) -> str:
+    """Return the version of the run-time compiler's toolkit, such as 12.8 for libnvrtc-builtins.so.12.8."""
+    libraries, tree = dict.fromkeys(process.loader.loaded.values()), process.framework.python.tree
+    names = [library.elf.soname or "" for library in libraries if stem(library.name) == "nvrtc-builtins"]
+    # Numba's built-in CUDA target loads only NVVM, whose file name does not identify the toolkit.
+    for directory in (
+        posixpath.dirname(library.path) for library in libraries if stem(library.name) == "nvvm"
+    ):
+        names += (*tree.glob(_BUILTINS, directory), *tree.glob(f"../../lib*/{_BUILTINS}", directory))
+    return next((truncate(name.rpartition(".so.")[2][:16], 2) for name in names), "")
+
+
+def check_toolkit(compiler: str, cuda: str, target: str) -> Iterator[Finding]:
+    """Check that the compiler of run-time kernels supports the GPU."""
+    gpu, toolkits = facts.gpu_title(target), load_table("gpus")["gpu"].get(target, {}).get("cuda")
+    if not (cuda and toolkits):
+        yield Finding(level="warning", message=f"unknown whether {compiler} can compile for {gpu}")
+    elif cuda not in version_range(toolkits):
+        # The driver can compile an older toolkit's PTX for a newer GPU, but there is no fallback for an older
+        # GPU.
+        yield Finding(
+            level="warning" if version_range(toolkits).starts_after(cuda) else "error",
+            message=f"{compiler} is from CUDA {cuda}, which cannot compile for {gpu}",
+            fix=f"use CUDA {version_range(toolkits)}",
+            source=tables.source("gpus", "release"),
+        )
+
+
+def _vendor_libraries(process: Process, target: str) -> Iterator[Finding]:
+    """Check the vendor's libraries.
+
+    They mix bundles for one GPU with bundles for all, so one bundle that runs on the target is enough.
+    """
+    tree, gpu = process.framework.python.tree, facts.gpu_title(target)
+    for library in dict.fromkeys(process.loader.loaded.values()):
+        if stem(library.name) == "rocblas":
+            yield from tensile.check(process, library, target)
+        elif stem(library.name) in load_table("audit/libraries")["kernels"]:
+            path = tree.resolve(library.path) or library.path
+            try:
+                fits = (kernels.best_match(bundle, target) for bundle in kernels.bundles(library.file))
+                if next(fits, None) == "none" and all(fit == "none" for fit in fits):
+                    fix = f"install a release of it that has {target}"
+                    yield Finding(level="error", message=f"{path} holds no code for {gpu}", fix=fix)
+            except elf.DamagedBinary:
+                yield Finding(level="warning", message=f"unknown which GPUs {path} holds code for")

@@ -1,0 +1,230 @@
+"""Provides the steps of one variant's build. `commands/build.py` calls them in order."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from orchestrator.build.digest import inputs_of, recipe_digest
+from orchestrator.diagnose.retry import retrying
+from orchestrator.engines.base import ENGINES
+from orchestrator.engines.request import BuildRequest, BuildResult
+from orchestrator.errors import OrchError
+from orchestrator.host import digests, files
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.images import store
+from orchestrator.lock import Lock, Locker
+from orchestrator.model.artifact import Artifact, EngineName
+from orchestrator.parsing import units
+from orchestrator.plan import Plan
+
+if TYPE_CHECKING:
+    from orchestrator.diagnose import Diagnosis
+
+_Result = TypeVar("_Result")
+
+_SILENCE_SECONDS = 3600  # without a timeout, a step that prints nothing for this long counts as hung
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions:
+    """How to build one image."""
+
+    engine: EngineName = "apptainer"
+    sif: bool = False  # with Docker, also export a SIF
+    retries: int = 3
+    locked: bool = False  # fail if the lock is missing or stale
+    force: bool = False  # rebuild even if the image is up to date
+    fresh: str | None = None  # a new cache namespace, so that no step cached earlier is used
+    may_bootstrap: bool = True
+    network: str | None = None
+    timeout: int | None = None  # seconds for one attempt
+    sharing: int = 1  # the number of parallel builds, which divide the cores and the memory
+
+
+class ImageBuilder:
+    """Locks, builds and records one variant. Call its steps inside `exclusive()`.
+
+    `attempts` counts the attempts so far, also after an error. It is 0 if the image was up to date.
+    """
+
+    def __init__(self, plan: Plan, options: BuildOptions, locker: Locker, host: Host, task: Task) -> None:
+        self.attempts = 0
+        self.log = store.log_path(plan.variant.root, plan.variant.id, "build")
+        self._plan = plan
+        self._variant = plan.variant
+        self._options = options
+        self._locker = locker
+        self._host = host
+        self._task = task
+        self._engine = ENGINES[options.engine]
+        self._cpus = max(host.cpus // options.sharing, 1)
+        self._memory = host.memory // options.sharing
+        self._cleanup = contextlib.ExitStack()
+        self._logged: Task | None = None
+
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Wait for any other build of this variant, and remove what killed builds left behind."""
+        images = store.images_directory(self._variant.root)
+        lock_file = images / ".locks" / f"{self._variant.id}.build"
+        with files.locked(lock_file, waiting=self._task.check_cancelled), self._cleanup:
+            files.sweep(images)
+            try:
+                yield
+            except OrchError as error:
+                if self._logged:
+                    self._logged.log(f"error: {error}")
+                raise
+
+    def lock(self) -> Lock:
+        """Return the variant's lock, and create it first if it is missing or stale."""
+        plan = self._plan
+        stored = plan.stored_lock()
+        if stored and self._locker.is_current(stored, plan.recipe):
+            return stored
+        if self._options.locked:
+            message = f"the lock is {'stale' if stored else 'missing'}, and --locked forbids updating it"
+            raise OrchError(
+                message, fix=f"run 'orch lock {plan.variant.id}', and commit {plan.lock_path.name}"
+            )
+
+        def attempt(task: Task) -> Lock:
+            task.step("lock")
+            return self._locker.lock(plan.variant, plan.recipe, task)[0]
+
+        pins = self._with_retries(attempt)
+        self.attempts -= 1  # the build continues the attempt that succeeded
+        return pins
+
+    def up_to_date(self, pins: Lock) -> list[Artifact]:
+        """Return the stored images if all of them are up to date, and otherwise none. This writes nothing."""
+        variant, options = self._variant, self._options
+        if options.force or options.fresh:
+            return []
+        inputs = inputs_of(variant, self._plan.pinned(pins), self._host)
+        images = []
+        for engine in self._engine.outputs(sif=options.sif):
+            image = store.load(variant.root, variant.id, engine)
+            if not image or image.inputs != inputs or (image.bootstrapped and not options.may_bootstrap):
+                return []
+            if not ENGINES[engine].is_present(image, self._host):
+                return []
+            images.append(image)
+        return images
+
+    def reuse(self, images: list[Artifact]) -> Artifact:
+        """Record the current tests and sites for images that are up to date, and return the last image."""
+        root, spec = self._variant.root, self._plan.spec
+        self.attempts = 0
+        for image in images:
+            store.settle(root, image)
+        return [store.respecify(root, image, spec) for image in images][-1]
+
+    def build_and_record(self, pins: Lock) -> Artifact:
+        """Build the image and store it with its record and SBOM. If there are two images, return the SIF."""
+        return self._with_retries(lambda task: self._build_once(pins, task))
+
+    def _with_retries(self, work: Callable[[Task], _Result]) -> _Result:
+        # The log is opened only now, so that an up-to-date image keeps the log of its build.
+        logged = self._logged = self._logged or self._cleanup.enter_context(self._task.logging_to(self.log))
+        timeout = self._options.timeout or self._variant.timeout
+
+        def attempt() -> _Result:
+            self.attempts += 1
+            return work(logged.limited(timeout) if timeout else replace(logged, silence=_SILENCE_SECONDS))
+
+        return retrying(attempt, logged, self._options.retries - self.attempts, remedy=self._halve_jobs)
+
+    def _halve_jobs(self, failure: Diagnosis) -> bool:
+        """Halve the parallel jobs after an out-of-memory kill, and return whether a retry can help.
+
+        A source build runs as many jobs as both its cores and its memory allow, so both are halved.
+        """
+        if failure.kind != "build-oom" or self._cpus == 1:
+            return False
+        self._cpus //= 2
+        self._memory //= 2
+        return True
+
+    def _build_once(self, pins: Lock, task: Task) -> Artifact:
+        variant, options = self._variant, self._options
+        recipe = self._plan.pinned(pins)
+        inputs = inputs_of(variant, recipe, self._host)
+        with files.scratch(store.images_directory(variant.root)) as work:
+            request = BuildRequest(
+                id=variant.id,
+                image=variant.image,
+                recipe=recipe,
+                root=variant.root,
+                work=work,
+                host=self._host,
+                task=task,
+                cpus=self._cpus,
+                memory=self._memory,
+                credentials=variant.credentials,
+                may_bootstrap=options.may_bootstrap,
+                generation=self._cache_namespace(),
+                network=options.network,
+            )
+            images = self._engine.build(request, sif=options.sif)
+            if inputs != inputs_of(variant, recipe, self._host):
+                raise OrchError("the base or a copied file changed during the build", fix="build again")
+            self._save_exports(request.exports)
+            results = zip(self._engine.outputs(sif=options.sif), images, strict=True)
+            return [self._record(engine, built, inputs, pins, request) for engine, built in results][-1]
+
+    def _cache_namespace(self) -> str:
+        """Return the cache namespace. After a build with --no-cache, later builds reuse its steps."""
+        path = self._host.home / "generations" / digests.of(str(self._variant.root), self._variant.id)[:32]
+        if self._options.fresh:
+            files.write(path, self._options.fresh)
+        with contextlib.suppress(FileNotFoundError):
+            return path.read_text(errors="replace")
+        return ""
+
+    def _save_exports(self, exports: Path) -> None:
+        target = store.wheels_directory(self._variant.root, self._variant.id)
+        if target.exists():
+            shutil.move(target, exports.with_name("previous"))
+        if exports.exists():
+            os.rename(exports, target)
+
+    def _record(
+        self,
+        engine: EngineName,
+        built: BuildResult,
+        inputs: dict[str, str],
+        pins: Lock,
+        request: BuildRequest,
+    ) -> Artifact:
+        from orchestrator.build.sbom import sbom
+
+        variant = self._variant
+        artifact = Artifact(
+            id=variant.id,
+            image=variant.image,
+            axes=variant.axes,
+            engine=engine,
+            location=str(store.sif_path(variant.root, variant.id)) if built.sif else built.location,
+            digest=built.digest,
+            size=built.size,
+            profile=self._plan.spec,
+            built_at=units.now(),
+            recipe_digest=recipe_digest(inputs),
+            inputs=inputs,
+            base=built.base,
+            compression=variant.compression,
+            steps=built.steps,
+            space=built.space,
+        )
+        files.write(
+            store.sbom_path(variant.root, variant.id, engine), sbom(artifact, pins, request.inventory)
+        )
+        return store.publish(variant.root, artifact, built.sif)

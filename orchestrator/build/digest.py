@@ -1,0 +1,71 @@
+"""Computes digests of an image's inputs. The image is up to date as long as they do not change."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import fields
+
+from orchestrator.errors import InputError
+from orchestrator.host import digests
+from orchestrator.host.machine import Host
+from orchestrator.model import shell
+from orchestrator.model.recipe import Apt, Checkout, Conda, Copy, Env, Pip, Recipe, Run, Script, is_local
+from orchestrator.model.variant import Variant
+from orchestrator.render.definition import runtime_sections
+
+_ORDER, _SCRIPTS = "order of the steps", "orch's build scripts"
+_PARTS: Mapping[type, str] = {
+    Apt: "apt packages",
+    Conda: "conda packages",
+    Pip: "Python packages",
+    Checkout: "source commits",
+    Copy: "copied files",
+    Env: "variables",
+    Run: "commands",
+    Script: "commands",
+}
+
+
+def require_files(variant: Variant, recipe: Recipe) -> None:
+    """Raise if a base or copied file is missing. The loader cannot: only the build host may have them."""
+    named = [("base", stage.base) for stage in recipe.stages if is_local(stage.base)]
+    for key, name in (*named, *(("copy", step.source) for step in variant.copy)):
+        if not (variant.root / name).exists():
+            where = variant.where.get(key) or variant.where.get("")
+            raise InputError(
+                f"'{name}' does not exist",
+                fix="paths are relative to the matrix file's directory",
+                where=where,
+            )
+
+
+def inputs_of(variant: Variant, recipe: Recipe, host: Host) -> dict[str, str]:
+    """Return one digest for each part of a pinned recipe, so that `status` can say what has changed."""
+    require_files(variant, recipe)
+    parts: dict[str, list[object]] = {"base": [], **{name: [] for name in _PARTS.values()}}
+    for stage in recipe.stages:
+        local = is_local(stage.base)
+        parts["base"].append(
+            digests.of_base(variant.root / stage.base, host) if local else (stage.base, stage.digest)
+        )
+        for step in stage.steps:
+            parts[_PARTS[type(step)]].append(
+                tuple(getattr(step, each.name) for each in fields(step) if each.compare)
+            )
+            if isinstance(step, Copy) and not step.stage:
+                parts["copied files"].append(digests.of_path(variant.root / step.source, host))
+    parts["labels"] = [dict(recipe.labels)]
+    parts["compression"] = [recipe.compression]
+    lowered = (action for stage in recipe.stages for action in shell.actions(recipe, stage))
+    parts[_SCRIPTS] = [shell.scripts_used(lowered), runtime_sections(recipe, variant.root)]
+    parts[_ORDER] = [[type(step).__name__ for step in stage.steps] for stage in recipe.stages]
+    return {name: digests.of(values)[:32] for name, values in parts.items()}
+
+
+def recipe_digest(inputs: Mapping[str, str]) -> str:
+    return "sha256:" + digests.of(inputs)
+
+
+def changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    changed = [name for name, digest in new.items() if old.get(name) != digest]
+    return [name for name in changed if name not in (_ORDER, _SCRIPTS)] or changed

@@ -1,0 +1,100 @@
+"""Writes an image's SBOM as CycloneDX 1.5: the packages that the build found, with the lock's hashes."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from packaging.utils import canonicalize_name
+
+from orchestrator.lock import Lock
+from orchestrator.lock.lockfile import StageLock
+from orchestrator.model.artifact import Artifact
+
+
+def sbom(artifact: Artifact, lock: Lock, inventory: Path) -> str:
+    *_, stage = lock.stages.values()
+    found = [*_debian(inventory), *_conda(stage), *_python(inventory, stage), *_sources(lock)]
+    image = {
+        "type": "container",
+        "name": artifact.id,
+        "hashes": [{"alg": "SHA-256", "content": artifact.digest.removeprefix("sha256:")}],
+        "properties": [{"name": "orch:base", "value": artifact.base}],
+    }
+    document = {
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.5",
+        "version": 1,
+        "metadata": {
+            "timestamp": artifact.built_at,
+            "tools": {"components": [{"type": "application", "name": "orch"}]},
+            "component": image,
+        },
+        "components": list({component["bom-ref"]: component for component in found}.values()),
+    }
+    return json.dumps(document, indent=1) + "\n"
+
+
+def _component(
+    kind: str, name: str, version: str, *, qualifier: str = "", hashes: list[str] | None = None
+) -> dict[str, Any]:
+    purl = f"pkg:{kind}/{quote(name, safe='')}@{quote(version, safe=':')}{qualifier}"
+    component: dict[str, Any] = {
+        "type": "library",
+        "bom-ref": purl,
+        "name": name,
+        "version": version,
+        "purl": purl,
+    }
+    if listed := [{"alg": "SHA-256", "content": digest} for digest in hashes or () if digest]:
+        component["hashes"] = listed
+    return component
+
+
+def _read(inventory: Path, name: str) -> str:
+    return (inventory / name).read_text(errors="replace")
+
+
+def _debian(inventory: Path) -> Iterator[dict[str, Any]]:
+    distribution = re.search(r'^ID="?(\w+)', _read(inventory, "os-release"), re.M)
+    for paragraph in _read(inventory, "dpkg").split("\n\n"):
+        fields = dict(re.findall(r"^(\w+): (.*)", paragraph, re.M))
+        if fields.get("Status", "").endswith(" installed"):
+            kind, qualifier = (
+                f"deb/{distribution[1] if distribution else 'debian'}",
+                f"?arch={fields.get('Architecture', 'all')}",
+            )
+            yield _component(kind, fields["Package"], fields["Version"], qualifier=qualifier)
+
+
+def _conda(stage: StageLock) -> Iterator[dict[str, Any]]:
+    for package in stage.conda or ():
+        channel, subdir, _ = package.file.rsplit("/", 2)
+        qualifier = f"?channel={quote(channel, safe='')}&subdir={subdir}"
+        component = _component(
+            "conda", package.name, package.version, qualifier=qualifier, hashes=[package.sha256]
+        )
+        yield component | ({"licenses": [{"license": {"name": package.licence}}]} if package.licence else {})
+
+
+def _python(inventory: Path, stage: StageLock) -> Iterator[dict[str, Any]]:
+    hashes = {(package.name, package.version): package.sha256 for package in stage.python or ()}
+    for directory_name, version in re.findall(
+        r"([^/\n]+?)-([^/\n-]+)\.dist-info$", _read(inventory, "python"), re.M
+    ):
+        name = canonicalize_name(directory_name)
+        yield _component("pypi", name, version, hashes=hashes.get((name, version)))
+
+
+def _sources(lock: Lock) -> Iterator[dict[str, Any]]:
+    for stage in lock.stages.values():
+        for revision, commit in stage.commits.items():
+            repository, ref = revision.split(" ")
+            name = repository.rstrip("/").rpartition("/")[2].removesuffix(".git")
+            yield _component(
+                "generic", name, commit or ref, qualifier=f"?vcs_url={quote(repository, safe='')}"
+            )

@@ -1,0 +1,177 @@
+"""Checks what this machine provides for building and running images."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from orchestrator.engines.apptainer import rootless
+from orchestrator.errors import HostError
+from orchestrator.facts.versions import numbers
+from orchestrator.host import files, gpus, process
+from orchestrator.host.machine import Host, file_system, free_bytes, is_networked
+from orchestrator.model.findings import Finding
+from orchestrator.parsing.units import format_size
+from orchestrator.tools.apptainer import Apptainer
+
+_OLDEST_APPTAINER = (1, 2)  # the first release with build arguments and PEM key signing
+_ENOUGH_SPACE = 20e9  # enough for a CUDA image's layers, packages and SIF together
+_ENOUGH_MEMORY = 4e9
+_MODES = {
+    "root": "builds run as root, in a user namespace",
+    "subuid": "builds run rootless, with a range of user ids",
+    "single": "builds run rootless, with one user id",
+}
+
+
+def info(message: str, fix: str = "") -> Finding:
+    return Finding(level="info", message=message, fix=fix)
+
+
+def warning(message: str, fix: str) -> Finding:
+    return Finding(level="warning", message=message, fix=fix)
+
+
+def glibc() -> str:
+    library, version = platform.libc_ver()
+    return version if library == "glibc" else ""
+
+
+def _system(host: Host) -> Iterator[Finding]:
+    yield info(f"Linux {platform.release()} on {platform.machine()}, glibc {glibc() or 'absent'}")
+    if not glibc():
+        yield warning("a private Apptainer cannot run without glibc", "install the distribution's Apptainer")
+
+
+def _apptainer(host: Host) -> Iterator[Finding]:
+    if not (found := Apptainer.installed(host)):
+        yield info("not installed yet: the first build installs a private copy from conda-forge")
+        return
+    yield info(f"{found.program.name} {found.version}, at {found.program}")
+    if numbers(found.version) < _OLDEST_APPTAINER:
+        yield warning("it is older than 1.2", "set ORCH_APPTAINER to a newer one")
+    if "--userns" in found.exec_flags:
+        yield info("root lacks capabilities here, so wrappers and jobs need APPTAINER_USERNS=1")
+    for name in sorted(host.environ):
+        if re.fullmatch("(APPTAINER|SINGULARITY)_BIND(PATH)?", name):
+            message = (
+                f"{name} is set, and 'apptainer build' fails when the image lacks one of its directories"
+            )
+            yield warning(
+                message, f"before you build a def by hand: unset {name}, or unload the module that sets it"
+            )
+
+
+def _docker(host: Host) -> Iterator[Finding]:
+    from orchestrator.engines.docker.client import connected
+
+    try:
+        with connected(host) as client:
+            reply = client.version()
+    except HostError as error:
+        yield info(f"{error.message}; only --engine docker needs it")
+        return
+    podman = any("Podman" in component["Name"] for component in reply.get("Components", ()))
+    yield info(f"{'Podman' if podman else 'Docker'} {reply['Version']}")
+
+
+def _rootless(host: Host) -> Iterator[Finding]:
+    found = rootless.detect(host)
+    if found.mode == "single":
+        yield warning(
+            f"{_MODES[found.mode]}, so packages that add users or groups may fail",
+            "ask for a range in /etc/subuid and /etc/subgid and for newuidmap, or build on another machine",
+        )
+    else:
+        yield info(_MODES[found.mode])
+    if not found.overlay:
+        fix = "put ORCH_HOME on a local disk; the kernel must be 5.11 or later"
+        yield warning("overlays do not work here, which makes builds slower", fix)
+
+
+def _fuse(host: Host) -> Iterator[Finding]:
+    found = Apptainer.installed(host)
+    if os.access("/dev/fuse", os.R_OK | os.W_OK):
+        yield info("/dev/fuse is accessible, so a SIF can be mounted")
+    elif found and "--unsquash" not in found.exec_flags:
+        yield info("/dev/fuse is not accessible, but this Apptainer can mount a SIF without it")
+    else:
+        yield warning(
+            "/dev/fuse is not accessible, so each run first unpacks its image",
+            "ask for access to /dev/fuse; until then, wrappers and jobs need: export APPTAINER_UNSQUASH=1",
+        )
+
+
+def _space(directory: Path, variable: str) -> Iterator[Finding]:
+    kind, free = file_system(directory), free_bytes(directory)
+    yield info(f"{directory}: {format_size(free)} free, on {kind}")
+    fix = f"set {variable} to a directory on a local disk with {format_size(int(_ENOUGH_SPACE))} free"
+    try:
+        with files.scratch(directory):
+            pass
+    except OSError as error:
+        yield Finding(level="error", message=f"cannot write there: {error.strerror}", fix=fix)
+    if free < _ENOUGH_SPACE:
+        yield warning("that may be too little for a large GPU image", f"run 'orch clean', or {fix}")
+    if is_networked(kind):
+        yield warning("a network file system is slow for builds, and cannot hold other users' files", fix)
+    elif kind == "tmpfs":
+        yield warning("files written there use memory", fix)
+
+
+def _memory(host: Host) -> Iterator[Finding]:
+    yield info(f"{format_size(host.memory)} and {host.cpus} cores are available")
+    if host.memory < _ENOUGH_MEMORY:
+        fix = "build in a job with more memory (--slurm), or raise this container's limit"
+        yield warning("that is too little to compile anything large", fix)
+
+
+def _gpu(host: Host) -> Iterator[Finding]:
+    present = [found for vendor in gpus.VENDOR_NAMES if (found := gpus.find(vendor, host))]
+    if not present:
+        yield info("none found, so GPU checks are skipped; 'orch test --slurm' runs them on a cluster")
+    for found in present:
+        yield info(f"{found.name}, driver {found.driver or 'of unknown version'}")
+        for device in found.devices:
+            if device.is_char_device() and not os.access(device, os.R_OK | os.W_OK):
+                yield warning(
+                    f"you do not have permission to open {device}",
+                    "ask to join its group, usually render or video",
+                )
+
+
+def _slurm(host: Host) -> Iterator[Finding]:
+    if not host.which("sinfo"):
+        yield info("not installed; 'orch job' can still write scripts")
+    elif (answer := sinfo(host)).status:
+        said = answer.output[-1] if answer.output else "no reply"
+        yield warning(
+            f"the Slurm controller does not respond: {said}", "submit from the cluster's login node"
+        )
+    else:
+        version = process.run(["sinfo", "--version"], env=host.environ, capture=True, timeout=20).stdout
+        partitions = dict.fromkeys(line.split("|")[0] for line in answer.stdout.splitlines())
+        yield info(f"{version.strip()}, with the partitions {', '.join(partitions)}")
+
+
+def sinfo(host: Host) -> process.Completed:
+    """Run sinfo for each node type of each partition: name, time limit, CPUs and generic resources."""
+    argv = ["sinfo", "--noheader", "--exact", "--format=%R|%l|%c|%G"]
+    return process.run(argv, env=host.environ, capture=True, timeout=20)
+
+
+TOPICS = {
+    "system": _system,
+    "apptainer": _apptainer,
+    "docker": _docker,
+    "rootless": _rootless,
+    "fuse": _fuse,
+    "cache": lambda host: _space(host.home, "ORCH_HOME"),
+    "temporary": lambda host: _space(host.temporary, "APPTAINER_TMPDIR"),
+    "memory": _memory,
+    "gpu": _gpu,
+    "slurm": _slurm,
+}

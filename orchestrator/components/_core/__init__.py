@@ -1,0 +1,1 @@
+"""Holds the code that all components share. It resolves versions and assembles the Recipe."""

@@ -1,0 +1,83 @@
+"""Puts the components' parts and the user's steps in order.
+
+Shared steps come first and the steps that users change most come last, so that cached steps are reused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from orchestrator.components._core.stack import Contribution
+from orchestrator.facts.systems import System, system_of
+from orchestrator.model.recipe import BUILD_DIR, PREFIX, Apt, Conda, Env, Pip, Run, Stage, Step
+from orchestrator.model.variant import Variant
+
+T = TypeVar("T")
+
+
+def stage(name: str, base: str, parts: Sequence[Contribution], user: Variant | None = None) -> Stage:
+    system = system_of(base)
+    steps = (*_stack_steps(parts, user, system), *(_user_steps(user, parts) if user else ()))
+    if system:
+        return Stage(name=name, base=base, steps=steps, glibc=system.glibc)
+    return Stage(name=name, base=base, steps=steps)
+
+
+def _stack_steps(
+    contributions: Sequence[Contribution], user: Variant | None, system: System | None
+) -> Iterator[Step]:
+    specs = _once([*(contribution.conda for contribution in contributions), user.conda if user else ()])
+    if specs:
+        comment = (
+            f"Use the environment in {PREFIX}. Ignore ~/.local, because Apptainer mounts the user's home."
+        )
+        yield Env("PATH", f"{PREFIX}/bin", "prepend", comment=comment)
+        yield Env("PYTHONNOUSERSITE", "1")
+    yield from _once(contribution.system for contribution in contributions)
+    yield from _apt_steps(contributions, system)
+    if specs:
+        yield Conda(specs, _once([user.channels if user else (), ("conda-forge",)]))
+    if requirements := _once(contribution.pip for contribution in contributions):
+        bounds, options = (
+            _once(contribution.bounds for contribution in contributions),
+            _once(contribution.pip_options for contribution in contributions),
+        )
+        yield Pip("stack", requirements, bounds, options)
+    yield from _once(contribution.finish for contribution in contributions)
+
+
+def _apt_steps(contributions: Sequence[Contribution], system: System | None) -> Iterator[Step]:
+    required = {package for contribution in contributions for package in contribution.apt}
+    packages = tuple(sorted(required.union(*(contribution.optional_apt for contribution in contributions))))
+    reasons = " and ".join(
+        _once([contribution.apt_reason] for contribution in contributions if contribution.apt_reason)
+    )
+    comment = f"Install {reasons or 'system packages'}."
+    if required or (packages and system and system.codename):
+        yield Apt(packages, comment=comment)
+    elif packages and system is None:
+        yield Run(
+            f"if command -v apt-get >/dev/null; then {BUILD_DIR}/apt-install {' '.join(packages)}; fi",
+            comment=comment,
+        )
+
+
+def _user_steps(user: Variant, contributions: Sequence[Contribution]) -> Iterator[Step]:
+    yield from (
+        replace(first, comment="Set the variables under `env` in the matrix.") for first in user.env[:1]
+    )
+    yield from user.env[1:]
+    if user.apt:
+        yield Apt(user.apt, comment="Install the packages under `apt` in the matrix.")
+    if user.pip:
+        yield Pip("extra", user.pip, user.constraints, user.pip_options)
+    yield from _once(contribution.last for contribution in contributions)
+    yield from user.copy
+    for index, script in enumerate(user.run):
+        yield Run(script, comment="" if index else "Run the commands under `run` in the matrix.")
+
+
+def _once(groups: Iterable[Iterable[T]]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(item for group in groups for item in group))

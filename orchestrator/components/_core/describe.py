@@ -1,0 +1,46 @@
+"""Describes an image in the words of its rendered files, its labels and its help text."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from orchestrator import facts
+from orchestrator.components._core.stack import Contribution, Stack
+from orchestrator.model.recipe import Recipe
+
+
+def described(recipe: Recipe, stack: Stack, contributions: Mapping[str, Contribution]) -> Recipe:
+    """Add the description, the needs, the self-test and the OCI labels. The user's own labels win."""
+    description = _description(stack)
+    labels = {
+        "org.opencontainers.image.title": stack.variant.image,
+        "org.opencontainers.image.version": stack.variant.id,
+        "org.opencontainers.image.description": description,
+    }
+    return replace(
+        recipe,
+        labels={**labels, **recipe.labels},
+        description=description,
+        needs=tuple(need for contribution in contributions.values() for need in contribution.needs),
+        test=tuple(command for contribution in contributions.values() for command in contribution.test),
+    )
+
+
+def _description(stack: Stack) -> str:
+    toolkits = [name for name in stack.versions if name in ("rocm", "cuda")]
+    titles = [
+        stack.title(name) + (" (compiled from source)" if stack.origins.get(name) == "source" else "")
+        for name in reversed(list(stack.versions))
+        if name not in toolkits
+    ]
+    text = _joined(titles) or f"The image {stack.variant.image}"
+    if toolkits:
+        text += f", for {_joined([stack.title(name) for name in toolkits])}"
+    if stack.vendor and (gpus := stack.gpus(stack.vendor)):
+        text += f" on {_joined([facts.gpu_title(gpu) for gpu in gpus])}"
+    return f"{text}."
+
+
+def _joined(words: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))

@@ -1,0 +1,117 @@
+"""Checks a variant against its target GPUs, its base image and its sites."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from orchestrator import facts
+from orchestrator.components import rocm
+from orchestrator.components._core.resolve import base_of
+from orchestrator.components._core.stack import Contribution, Stack
+from orchestrator.facts.systems import System, system_of
+from orchestrator.facts.tables import load_table, source
+from orchestrator.facts.versions import compare, numbers
+from orchestrator.model.findings import Finding
+from orchestrator.model.recipe import DEFAULT_BASE
+from orchestrator.sites import Site, compat
+
+_CPU = "x86_64"  # the only architecture that the version tables cover
+_CONDA_GLIBC = "2.17"
+
+
+def check(stack: Stack, parts: Mapping[str, Contribution]) -> Iterator[Finding]:
+    system = system_of(base_of(stack, parts))
+    yield from _check_gpus(stack)
+    if system:
+        yield from _check_base(stack, parts, system)
+    for site in stack.sites:
+        yield from _check_site(stack, site)
+        yield from _check_host_libraries(stack, site, system)
+
+
+def _check_gpus(stack: Stack) -> Iterator[Finding]:
+    if "rocm" in stack and "cuda" in stack:
+        yield Finding(
+            level="error",
+            message="one image cannot be for both ROCm and CUDA",
+            fix="make two images, one with each axis",
+            source="each framework is built for one of the two",
+        )
+        return
+    for gpu in stack.gpus() if stack.vendor else ():
+        if facts.gpu_vendor(gpu) != stack.vendor:
+            own, other = ("rocm", "cuda") if stack.vendor == "amd" else ("cuda", "rocm")
+            yield Finding(
+                level="error",
+                message=f"{facts.axes()[own].title} cannot run on the {facts.gpu_title(gpu)}",
+                fix=f"use {other} instead of {own}, or other 'gpus' and 'sites'",
+                source="ROCm is for AMD's GPUs, and CUDA for NVIDIA's",
+            )
+        elif gpu not in load_table("gpus")["gpu"]:
+            yield Finding(
+                level="warning",
+                message=f"the GPU architecture {gpu} is not in orch's tables, so it is untested",
+                fix="check its spelling, and run 'orch test --gpu required' on that GPU",
+                source=source("gpus", "rocm" if stack.vendor == "amd" else "release"),
+            )
+
+
+def _check_base(stack: Stack, contributions: Mapping[str, Contribution], system: System) -> Iterator[Finding]:
+    needs = {stack.title(name): stack.row(name).text(stack.key(name, "glibc")) for name in stack.versions}
+    if stack.variant.conda or any(contribution.conda for contribution in contributions.values()):
+        needs["conda-forge"] = _CONDA_GLIBC
+    who, needed = max(needs.items(), key=lambda need: numbers(need[1]), default=("", ""))
+    if compare(system.glibc, needed) < 0:
+        has = "no glibc" if system.glibc == "0" else system.glibc
+        yield Finding(
+            level="error",
+            message=f"{who} needs glibc {needed}, and {system.title} has {has}",
+            fix=f"use a newer base, such as {DEFAULT_BASE}",
+            source="the platform tags of the published packages",
+        )
+    builds_on_it = "base" not in stack.variant.source and any(
+        contribution.builder for contribution in contributions.values()
+    )
+    if not system.codename and (
+        stack.variant.apt or builds_on_it or any(contribution.apt for contribution in contributions.values())
+    ):
+        yield Finding(
+            level="error",
+            message=f"the image needs apt packages, and {system.title} has no apt",
+            fix="use a Debian or Ubuntu base",
+            source="orch installs system packages with apt",
+        )
+    elif not system.codename and (
+        skipped := [name for contribution in contributions.values() for name in contribution.optional_apt]
+    ):
+        yield Finding(
+            level="warning",
+            message=f"{system.title} has no apt, so orch cannot install {', '.join(skipped)}",
+            fix="install the equivalent packages under 'run', or use a Debian or Ubuntu base",
+            source="orch installs system packages with apt",
+        )
+
+
+def _check_site(stack: Stack, site: Site) -> Iterator[Finding]:
+    yield from compat.check_cpu(site, _CPU)
+    for note in site.notes:
+        yield Finding(level="info", message=note, source=site.source)
+    yield from compat.check_compression(site, stack.variant.compression)
+
+
+def _check_host_libraries(stack: Stack, site: Site, system: System | None) -> Iterator[Finding]:
+    """Check that the base's glibc is new enough for the ROCm or MPI that is bound in from the site."""
+    bound = "ROCm" if rocm.is_bound(stack) else "MPI" if "mpich" in stack else ""
+    if bound and system:
+        # The image's own MPI still runs on one node, so only ROCm makes this an error.
+        yield from compat.check_glibc(
+            site, system.glibc, bound=bound, level="error" if bound == "ROCm" else "warning"
+        )
+    elif bound and site.glibc:
+        yield Finding(
+            level="info",
+            message=f"{site.name}'s {bound} needs glibc {site.glibc}, "
+            "and the base image's glibc version cannot be determined from its name",
+            fix="run 'orch audit' on the built image",
+            source=site.source,
+        )

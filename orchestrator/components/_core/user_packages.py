@@ -1,0 +1,102 @@
+"""Checks the user's packages and variables against what the components need."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+from packaging.utils import canonicalize_name
+
+from orchestrator.components._core.stack import Contribution, Stack
+from orchestrator.facts.switches import switched_off
+from orchestrator.facts.tables import source
+from orchestrator.model.findings import Finding
+from orchestrator.model.variant import Variant
+
+_PIN = re.compile(r"(?:[\w.-]+::)?([A-Za-z0-9][\w.-]*)\s*(?:\[[^]]*\])?\s*([<>=!~][^;@|]*)")
+
+
+def check(stack: Stack, parts: Mapping[str, Contribution]) -> Iterator[Finding]:
+    yield from _check_pins(stack, parts)
+    yield from _check_variables(stack.variant)
+    yield from _check_switches(stack)
+
+
+def _check_pins(stack: Stack, contributions: Mapping[str, Contribution]) -> Iterator[Finding]:
+    variant = stack.variant
+    bounds: dict[str, list[tuple[str, str]]] = {}
+    for name, contribution in contributions.items():
+        for package, pin in _pins((*contribution.pip, *contribution.bounds)):
+            bounds.setdefault(package, []).append((name, pin))
+    for package, owners in bounds.items():
+        for (one, pin), (other, other_pin) in itertools.combinations(owners, 2):
+            if one != other and _contradict(pin, other_pin):
+                yield Finding(
+                    level="error",
+                    message=f"{stack.title(one)} needs {package}{pin}, "
+                    f"and {stack.title(other)} needs {package}{other_pin}",
+                    fix="use releases of about the same date, or one image for each",
+                    source=f"{source(one, 'release')}; {source(other, 'release')}",
+                )
+    # In conda, `numpy=1.26` includes the patch releases.
+    conda = [re.sub(r"(?<![<>=!~])=([\d.]*\d)[.*]*(=.*)?$", r"==\1.*", spec) for spec in variant.conda]
+    for key, requirements in (("pip", (*variant.pip, *variant.constraints)), ("conda", conda)):
+        for package, pin in _pins(requirements):
+            for name, bound in bounds.get(package, ()):
+                if _contradict(pin, bound):
+                    yield Finding(
+                        level="error",
+                        message=f"{_place(variant, key)}{package}{pin} contradicts {stack.title(name)}, "
+                        f"which needs {package}{bound}",
+                        fix=f"remove that pin, or use {package}{bound}",
+                        source=source(name, "release"),
+                    )
+
+
+def _pins(requirements: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Yield names and version specifiers. A requirement with a marker or a URL is left to the resolver."""
+    for requirement in requirements:
+        if found := _PIN.fullmatch(requirement.strip()):
+            yield canonicalize_name(found[1]), found[2].replace(" ", "")
+
+
+@lru_cache(maxsize=4096)
+def _contradict(one: str, other: str) -> bool:
+    from packaging.specifiers import SpecifierSet  # slow to load, and most variants pin nothing
+
+    try:
+        both = SpecifierSet(f"{one},{other}")
+        # If any version fits, then so does one at an end of the specifiers, or just past it.
+        ends = [specifier.version.removesuffix(".*") for specifier in both]
+        releases = [re.split(r"[^\d.]", end)[0].rstrip(".") for end in ends]
+        past = [release + step for release in releases for step in (".0.0.0.1", ".999999")]
+        return not any(both.contains(end, prereleases=True) for end in (*ends, *past, "0", "999999"))
+    except ValueError:
+        return False
+
+
+def _check_variables(variant: Variant) -> Iterator[Finding]:
+    names = {env.name for env in variant.env}
+    for env in variant.env:
+        for name in re.findall(r"\$\{?([A-Za-z_]\w*)", env.value):
+            if name in names or (name.isupper() and len(name) > 1):
+                yield Finding(
+                    level="warning",
+                    message=f"{_place(variant, 'env')}{env.name} mentions ${name}, which is not expanded",
+                    fix="write the value out in full, or set the variable in the job script",
+                    source="values under 'env' are literal text",
+                )
+
+
+def _check_switches(stack: Stack) -> Iterator[Finding]:
+    env = {variable.name: variable.value for variable in stack.variant.env}
+    for _, finding in switched_off(env, stack.versions, stack.vendor, stack.gpus()) if stack.vendor else ():
+        yield replace(finding, message=f"{_place(stack.variant, 'env')}{finding.message}")
+
+
+def _place(variant: Variant, key: str) -> str:
+    where = variant.where.get(key) or variant.where.get("")
+    return f"{where}: " if where else ""

@@ -1,0 +1,1 @@
+"""Deploys a release to a directory, on this machine or over SSH."""

@@ -1,0 +1,121 @@
+"""Lists the files of a release: image, checksum, record, SBOM, modulefiles, wrappers and smoke tests."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrator.deliver.deploy.transfer import LargeFile
+from orchestrator.errors import InputError
+from orchestrator.images import store
+from orchestrator.model.artifact import Artifact, ImageSpec
+from orchestrator.sites import Site, modules
+from orchestrator.slurm import job_script, modulefile
+from orchestrator.slurm.allocation import Allocation, JobRequest, allocate
+from orchestrator.slurm.templates import render_template
+from orchestrator.slurm.wrappers import wrappers
+from orchestrator.smoke.plan import SUITES, suite_names, suite_options
+
+IMAGE = "image.sif"
+SMOKE_JOB = "smoke.sbatch"
+MODULE_LUA, MODULE_TCL = "module.lua", "module.tcl"
+
+_NAME = r"\w[\w.+-]*"
+_NEVER_WRAPPED = ("apptainer", "singularity", "cat", "id", "install")
+
+Contents = Mapping[str, str | bytes | LargeFile]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Release:
+    id: str
+    image: str
+    contents: Callable[[str], Contents]  # by path within the release, given the release's directory
+
+    def __post_init__(self) -> None:
+        # The names in a pulled record are untrusted.
+        for name in (self.id, self.image):
+            if not re.fullmatch(_NAME, name, re.ASCII):
+                raise InputError(f"{name!r} cannot name a deployed image", fix="use letters, digits and '-'")
+
+    @property
+    def version(self) -> str:
+        """Return the part of the module's name after the slash."""
+        return self.id.removeprefix(self.image).lstrip("-_.+") or "latest"
+
+
+def container_release(
+    artifact: Artifact, site: Site, *, suites: Path = SUITES, programs: Sequence[str]
+) -> Release:
+    """Return an image's release. `suites` is the smoke suites' directory; `programs` get a wrapper each."""
+    profile, launcher = artifact.profile, f"{artifact.image}-exec"
+    programs = wrapped_programs(profile, programs)
+    image = LargeFile(Path(artifact.location), artifact.digest)
+    sbom = image.path.with_suffix(".cdx.json")
+    record = store.to_json(replace(artifact, location=IMAGE, stamp=""))
+    allocation = smoke_allocation(site, profile)
+
+    def contents(directory: str) -> Contents:
+        path, smoke = f"{directory}/{IMAGE}", f"{directory}/smoke"
+        made = wrappers(
+            site, profile, image=path, folder=f"{directory}/bin", launcher=launcher, programs=programs
+        )
+        about = f"Inside the image: {', '.join([*programs, f'{launcher} COMMAND'])}"
+        return {
+            IMAGE: image,
+            f"{IMAGE}.sha256": f"{image.hash}  {IMAGE}\n",
+            "image.json": record,
+            **({"image.cdx.json": sbom.read_bytes()} if sbom.exists() else {}),
+            **{f"bin/{name}": text for name, text in made.items()},
+            **module_files(artifact.image, site, profile, directory, about),
+            **smoke_files(profile, suites, smoke),
+            SMOKE_JOB: job_script.job_script(allocation, profile, path, [f"{smoke}/run"], [smoke]),
+        }
+
+    return Release(id=artifact.id, image=artifact.image, contents=contents)
+
+
+def wrapped_programs(profile: ImageSpec, named: Sequence[str]) -> list[str]:
+    for name in named:
+        if not re.fullmatch(_NAME, name, re.ASCII):
+            raise InputError(
+                f"{name!r} cannot be wrapped", fix="give the bare name of a program in the image"
+            )
+        if name in _NEVER_WRAPPED:
+            raise InputError(
+                f"{name} cannot be wrapped: wrappers run it themselves", fix="use IMAGE-exec for it"
+            )
+    return list(dict.fromkeys([*(("python", "python3") if "python" in profile.versions else ()), *named]))
+
+
+def module_files(name: str, site: Site, profile: ImageSpec, folder: str, about: str) -> dict[str, str]:
+    versions = ", ".join(f"{component} {version}" for component, version in profile.versions.items())
+    module = modulefile.Module(
+        name=name,
+        summary=f"{name}: {versions}" if versions else name,
+        help=f"{about}\nSmoke test: {site.submit} $ORCH_RELEASE/{SMOKE_JOB}",
+        needs=modules.modules(site, profile, several_nodes=False) if profile.host_rocm else site.modules,
+        release=folder,
+    )
+    return {MODULE_LUA: modulefile.lua(module), MODULE_TCL: modulefile.tcl(module)}
+
+
+def smoke_allocation(site: Site, profile: ImageSpec) -> Allocation:
+    """Return the smoke job's allocation. It has no account, because whoever submits the job gives one."""
+    request = JobRequest(name="smoke", tasks=1, gpus=None if modules.vendor(site, profile) else 0)
+    return allocate(replace(site, needs_account=False, account=""), request)
+
+
+def smoke_files(profile: ImageSpec, suites: Path, folder: str) -> Contents:
+    """Return the suites, and the script `run`, which runs those that apply and the image's own tests."""
+    sources = {path.name: path.read_bytes() for path in sorted(suites.glob("*.py"))}
+    runner = render_template(
+        "smoke.sh.j2",
+        runner=f"{folder}/run.py",
+        options=suite_options(profile),
+        suites=suite_names(profile),
+        tests=profile.tests,
+    )
+    return {**{f"smoke/{name}": data for name, data in sources.items()}, "smoke/run": runner}

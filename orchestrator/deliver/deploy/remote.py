@@ -1,0 +1,137 @@
+"""Runs `receiver.sh` and sends it requests, on this machine or through one SSH connection."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shlex
+import subprocess
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import CommandError, InputError
+from orchestrator.host import process
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+
+WORD = r"\w[\w.+@=/!-]*"
+
+_DONE = b"orch-done "
+# Without these, ssh would wait for hours on a dead connection.
+_SSH_OPTIONS = ("-T", "-o", "ServerAliveInterval=15", "-o", "ServerAliveCountMax=8")
+
+
+@dataclass(frozen=True)
+class Target:
+    machine: str  # in ssh's syntax; "" is this machine
+    folder: str
+
+    def __str__(self) -> str:
+        return f"{self.machine}:{self.folder}" if self.machine else self.folder
+
+
+def parse_target(text: str) -> Target:
+    """Parse DIR or [USER@]HOST:DIR, by the same rules as scp."""
+    if "://" in text:
+        raise InputError("--to takes DIR or HOST:DIR, not a URL", fix="for a registry, use 'orch push'")
+    found = re.fullmatch(r"((?:[^/:@]+@)?(?:\[[^/]*\]|[^/:]*)):(.*)", text, re.DOTALL)
+    machine, directory = (re.sub(r"[\[\]]", "", found[1]), found[2]) if found else ("", text)
+    if found and not re.fullmatch(r"\w[\w.@:%+-]*", machine):
+        raise InputError(f"{machine!r} is not a host name", fix="write it as HOST:DIR or USER@HOST:DIR")
+    if not directory or directory.startswith("$"):
+        raise InputError(f"'{text}' names no directory", fix="write the full path, as in HOST:/lustre/images")
+    _check_directory(directory)
+    if machine:
+        return Target(machine, re.sub(r"^~(/+|$)", "./", directory))  # ssh starts in the home directory
+    return Target("", str(Path(directory).expanduser().resolve()))
+
+
+def _check_directory(directory: str) -> None:
+    if not directory.isprintable() or re.search("[:,]", directory):
+        message = f"the directory {directory!r} contains ':', ',' or a control character"
+        raise InputError(message, fix="choose another: PATH and Apptainer's binds cannot contain those")
+
+
+class Remote:
+    """A running `receiver.sh`. `folder` is the target directory's absolute path on its machine."""
+
+    def __init__(self, child: subprocess.Popen[bytes], target: Target, host: Host) -> None:
+        assert child.stdin and child.stdout
+        self._child, self._input, self._output = child, child.stdin, child.stdout
+        self._target, self._host = target, host
+        self._errors = process.Lines(None)
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+        self.folder = ""
+        # The braces make the shell read the whole script first, and leave later input to `read` and `dd`.
+        program = Path(__file__).with_name("receiver.sh").read_text()
+        self._send([f"{{\n{program}\nserve {shlex.quote(target.folder)}; exit\n}}\n".encode()])
+        self.folder = self._answer(Task())
+        _check_directory(self.folder)
+
+    def ask(self, words: Sequence[str | int], task: Task, payload: Iterable[bytes] = ()) -> str:
+        for word in map(str, words):
+            if not re.fullmatch(WORD, word, re.ASCII) or ".." in word.split("/"):
+                raise InputError(f"{word!r} cannot be part of a deployed file's name", fix="rename it")
+        self._send([" ".join(map(str, words)).encode() + b"\n"])
+        self._send(payload)
+        return self._answer(task)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._input.close()
+
+    def _send(self, chunks: Iterable[bytes]) -> None:
+        try:
+            for chunk in chunks:
+                self._input.write(chunk)
+            self._input.flush()
+        except BrokenPipeError:
+            raise self._failure() from None
+
+    def _answer(self, task: Task) -> str:
+        waiting = False
+        for line in self._output:
+            if line.startswith(_DONE):
+                return line[len(_DONE) : -1].decode(errors="replace")
+            if line == b"orch-waiting\n" and not waiting:
+                task.step("waiting for another deployment to this directory")
+                waiting = True
+        raise self._failure()
+
+    def _listen(self) -> None:
+        assert self._child.stderr
+        with contextlib.suppress(OSError, ValueError):
+            # Read unbuffered, or closing the pipe would wait for this thread.
+            while chunk := self._child.stderr.raw.read(1 << 16):  # type: ignore[attr-defined]
+                self._errors.feed(chunk)
+        self._errors.feed(b"")
+
+    def _failure(self) -> CommandError:
+        self._listener.join(5)
+        lines = [self._host.redact(line) for line in self._errors.tail if line.strip()]
+        reason = lines[-1] if lines else "the connection closed"
+        if self.folder:
+            fix = "the previous deployment is unchanged; run the same command again to resume"
+        elif self._target.machine:
+            fix = f"check that 'ssh {self._target.machine}' works, and that you can write to the directory"
+        else:
+            fix = "choose a directory that you can write to"
+        return CommandError(f"deploying to {self._target} failed: {reason}", output=lines, fix=fix)
+
+
+@contextlib.contextmanager
+def connected(target: Target, ssh: Sequence[str], host: Host) -> Iterator[Remote]:
+    """Connect once, with no retry: a login may need a one-time code, and reusing one can lock the account."""
+    argv = [*ssh, *_SSH_OPTIONS, "--", target.machine, "sh"] if target.machine else ["/bin/sh"]
+    with process.converse(argv, env=host.environ) as child:
+        remote = Remote(child, target, host)
+        try:
+            yield remote
+        finally:
+            # At the end of its input, the receiver finishes writing what it has and exits.
+            remote.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(2)

@@ -1,0 +1,1 @@
+"""Pushes images to a registry and pulls them back, with their records and signatures."""

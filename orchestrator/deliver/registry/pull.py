@@ -1,0 +1,158 @@
+"""Pulls an image. The file gets its final name only when it is complete and verified."""
+
+from __future__ import annotations
+
+import glob
+import hashlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrator.deliver.registry import daemon, oras, signing
+from orchestrator.diagnose.retry import retrying
+from orchestrator.errors import HostError, InputError, OrchError
+from orchestrator.host import files
+from orchestrator.host.machine import Host, free_bytes
+from orchestrator.host.task import Task
+from orchestrator.images import store
+from orchestrator.images.registry.repository import Blob, Manifest, Repository
+from orchestrator.images.sif import container
+from orchestrator.model.artifact import Artifact
+from orchestrator.parsing.units import format_size
+from orchestrator.tools.apptainer import Apptainer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pulled:
+    location: str  # the SIF's path, or the image's name in Docker
+    digest: str  # of the SIF, or of the Docker image's manifest
+    manifest: str
+    record: Artifact | None = None
+
+
+def pull_to_docker(repository: Repository, *, retries: int, host: Host, task: Task) -> Pulled:
+    manifest = _manifest(repository, retries, task)
+    if _sif_in(manifest):
+        raise InputError(
+            f"{repository.reference} is a SIF, which Docker cannot use", fix="leave out --engine"
+        )
+    name = retrying(lambda: daemon.pull(manifest.digest, repository, host, task), task, retries)
+    return Pulled(location=name, digest=manifest.digest, manifest=manifest.digest)
+
+
+def pull(
+    repository: Repository, output: Path, *, key: Path | None, retries: int, host: Host, task: Task
+) -> Pulled:
+    """Pull an image to the SIF `output`. A Docker image is converted."""
+    _check_output(output)
+    manifest = _manifest(repository, retries, task)
+    attachments = retrying(lambda: oras.get_attachments(repository, manifest.digest), task, retries)
+    blob = _sif_in(manifest)
+    if not blob and (key or repository.reference.scheme == "oras"):
+        fix = "pull it as docker://" + (", without --verify: only a SIF can be signed" if key else "")
+        raise InputError(f"{repository.reference} is not a SIF", fix=fix)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    lock = host.home / "locks" / f"pull-{hashlib.sha256(bytes(output)).hexdigest()[:16]}"
+    with files.locked(lock, waiting=task.check_cancelled):
+        if blob:
+            _download(repository, blob, output, key, retries, host, task)
+        else:
+            retrying(lambda: _convert(repository, manifest, output, host, task), task, retries)
+        digest = blob.digest if blob else files.digest(output)
+        record = _keep_attachments(attachments, output, digest, converted=not blob, task=task)
+    return Pulled(location=str(output), digest=digest, manifest=manifest.digest, record=record)
+
+
+def _check_output(output: Path) -> None:
+    if output.exists():
+        try:
+            container.read(output)
+        except InputError as error:
+            if output.suffix != ".sif" or not output.is_file():
+                message = f"{output} exists and is not a SIF, so it was not replaced"
+                raise InputError(message, fix="name another file with --output") from error
+
+
+def _manifest(repository: Repository, retries: int, task: Task) -> Manifest:
+    reference = repository.reference
+    task.step(f"pulling {reference}")
+    if manifest := retrying(lambda: repository.manifest(reference.version), task, retries):
+        return manifest
+    raise OrchError(f"the registry has no {reference}", fix="check the repository and the tag")
+
+
+def _sif_in(manifest: Manifest) -> Blob | None:
+    return next((blob for blob in manifest.layers if blob.media_type in oras.SIF_TYPES), None)
+
+
+def _download(
+    repository: Repository, blob: Blob, output: Path, key: Path | None, retries: int, host: Host, task: Task
+) -> None:
+    partial = output.with_name(f".{output.name}.{blob.digest[-12:]}.partial")
+    present = output.exists() and output.stat().st_size == blob.size and files.digest(output) == blob.digest
+    files.sweep(output.parent)
+    for stale in output.parent.glob(f".{glob.escape(output.name)}.{'?' * 12}.partial"):
+        if present or stale != partial:
+            stale.unlink()
+    if present:
+        task.step("the file is already this image")
+        if key:
+            signing.verify(output, key, host, task)
+        return
+    have = partial.stat().st_size if partial.exists() else 0
+    if (free := free_bytes(output.parent)) < blob.size - have:
+        message = (
+            f"{output.parent} has {format_size(free)} free, and the image needs {format_size(blob.size)}"
+        )
+        raise HostError(message, fix="free some space, or choose another location with --output")
+    task.step(f"{f'resuming at {format_size(have)} of' if have else 'receiving'} {format_size(blob.size)}")
+    retrying(lambda: repository.download(blob, partial), task, retries)
+    if key:
+        try:
+            signing.verify(partial, key, host, task)
+        except OrchError:
+            partial.unlink()
+            raise
+    partial.replace(output)
+
+
+def _convert(repository: Repository, manifest: Manifest, output: Path, host: Host, task: Task) -> None:
+    """Pull a Docker image by digest, so that it matches its record and Apptainer verifies every layer."""
+    apptainer = Apptainer.find(host, task)
+    task.step("converting it to a SIF")
+    pinned = replace(repository.reference, scheme="docker", digest=manifest.digest)
+    with files.replacing(output) as temporary, files.scratch(host.temporary) as work:
+        # Apptainer's cache has no locks, and by default it fills the home quota.
+        settings = {"TMPDIR": str(work), "CACHEDIR": str(work)}
+        if (login := repository.login) and not login.is_refresh_token:
+            settings |= {"DOCKER_USERNAME": login.user, "DOCKER_PASSWORD": login.password}
+        prefix = "SINGULARITY" if apptainer.program.name == "singularity" else "APPTAINER"
+        env = {**apptainer.env, **{f"{prefix}_{name}": value for name, value in settings.items()}}
+        flags = [] if repository.https else ["--no-https"]
+        done = task.run([apptainer.program, "pull", *flags, temporary, str(pinned)], env=env)
+        done.check("apptainer pull")
+        container.read(temporary)
+
+
+def _keep_attachments(
+    attachments: dict[str, bytes], output: Path, digest: str, *, converted: bool, task: Task
+) -> Artifact | None:
+    """Save the record and the SBOM next to the SIF, under the names that they have in `images/`."""
+    path = output.with_suffix(".json")
+    if oras.RECORD not in attachments:
+        return None
+    if path.exists() and not store.read(path):
+        task.note(f"the image's record was not saved, because {path} exists and is not a record")
+        return None
+    with files.scratch(output.parent) as directory:
+        (directory / "record").write_bytes(attachments[oras.RECORD])
+        record = store.read(directory / "record")
+    if record is None or not (converted or record.digest == digest):
+        task.note("the record in the registry belongs to another image, so it was not saved")
+        return None
+    # A Docker image's test results do not apply to a SIF converted from it: their digest no longer matches.
+    record = replace(record, engine="apptainer", location=str(output), digest=digest)
+    record = replace(record, size=output.stat().st_size, stamp=files.stamp(output))
+    files.write(path, store.to_json(record))
+    if oras.SBOM in attachments:
+        files.write(output.with_suffix(".cdx.json"), attachments[oras.SBOM])
+    return record

@@ -1,0 +1,86 @@
+"""Pushes a built image to a registry, with its record and its SBOM."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrator.deliver.registry import daemon, oras, signing
+from orchestrator.diagnose.retry import retrying
+from orchestrator.errors import CommandError, OrchError
+from orchestrator.host import files
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.images import store
+from orchestrator.images.reference import Reference
+from orchestrator.images.registry.repository import Repository, digest_of
+from orchestrator.model.artifact import Artifact
+
+
+@dataclass(frozen=True)
+class Pushed:
+    reference: Reference
+    digest: str  # of the SIF as it was sent, or of the Docker image's manifest
+    manifest: str  # the digest that pins it in a reference
+
+
+def push(
+    artifact: Artifact,
+    reference: Reference,
+    *,
+    root: Path,
+    key: Path | None,
+    https: bool,
+    retries: int,
+    host: Host,
+    task: Task,
+) -> Pushed:
+    repository = Repository(reference, host, task, https=https)
+    # A wrong address, scheme or login fails here, before any slow work.
+    retrying(lambda: repository.manifest(reference.tag), task, retries)
+    sbom = store.sbom_path(root, artifact.id, artifact.engine)
+    attachments = {oras.SBOM: sbom.read_bytes()} if sbom.exists() else {}
+    with contextlib.ExitStack() as stack:
+        sent = artifact
+        if key:
+            directory = stack.enter_context(files.scratch(host.temporary))
+            sent = signing.signed_copy(artifact, key, directory, host, task)
+        attachments[oras.RECORD] = store.to_json(replace(sent, stamp="", pushed=(str(reference),))).encode()
+        task.step(f"pushing to {reference}")
+        if artifact.engine == "docker":
+            pushed = retrying(lambda: _push_docker(sent, repository, attachments, host, task), task, retries)
+        else:
+            pushed = retrying(lambda: _push_sif(sent, repository, attachments), task, retries)
+    store.update(root, artifact, lambda old: replace(old, pushed=_with(old.pushed, str(reference))))
+    return pushed
+
+
+def _with(references: tuple[str, ...], newest: str) -> tuple[str, ...]:
+    return (*(reference for reference in references if reference != newest), newest)
+
+
+def _push_sif(artifact: Artifact, repository: Repository, attachments: dict[str, bytes]) -> Pushed:
+    try:
+        manifest = oras.put_sif(repository, Path(artifact.location), artifact.digest, f"{artifact.id}.sif")
+    except CommandError as error:
+        if "digest" in error.message:
+            store.verify(artifact)
+        raise
+    # The tag comes last, so it never names an image that lacks its record.
+    oras.put_attachments(repository, digest_of(manifest), attachments)
+    repository.put_manifest(repository.reference.tag, manifest)
+    return Pushed(repository.reference, artifact.digest, digest_of(manifest))
+
+
+def _push_docker(
+    artifact: Artifact, repository: Repository, attachments: dict[str, bytes], host: Host, task: Task
+) -> Pushed:
+    reference = repository.reference
+    digest = daemon.push(artifact, repository, host, task)
+    stored = repository.manifest(reference.tag)
+    if not stored or stored.digest != digest:
+        message = f"{reference} failed verification: it is not the image that Docker sent"
+        raise OrchError(message, fix="check whether someone else pushes to this tag, and push again")
+    oras.put_attachments(repository, digest, attachments)
+    return Pushed(reference, digest, digest)

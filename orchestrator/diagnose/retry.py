@@ -1,0 +1,73 @@
+"""Retries failed work only when its output shows that a retry can help."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from orchestrator.errors import CommandError, Timeout
+from orchestrator.host.task import Task
+
+if TYPE_CHECKING:
+    from orchestrator.diagnose import Diagnosis
+
+T = TypeVar("T")
+
+_LONGEST_WAIT = 120
+# A registry's quota recovers slowly, so quick retries would only use up the attempts.
+_FIRST_WAIT = {"registry-rate-limit": 30.0}
+
+
+def diagnosis_of(error: BaseException | None) -> Diagnosis | None:
+    from orchestrator.diagnose import diagnose
+
+    if not isinstance(error, CommandError) or isinstance(error, Timeout):
+        return None
+    return diagnose([*error.output, error.message])
+
+
+def retrying(
+    work: Callable[[], T],
+    task: Task,
+    retries: int,
+    *,
+    remedy: Callable[[Diagnosis], bool] | None = None,
+) -> T:
+    """Call `work`, and retry up to `retries` times after transient failures, with backoff and jitter.
+
+    `remedy` is called for every other failure. It returns True if it changed something that makes a retry
+    worthwhile.
+    """
+    import tenacity
+
+    def worth_it(error: BaseException) -> bool:
+        found = diagnosis_of(error)
+        return found is not None and (found.retry or (remedy is not None and remedy(found)))
+
+    def cause(state: tenacity.RetryCallState) -> Diagnosis:
+        found = diagnosis_of(state.outcome.exception() if state.outcome else None)
+        assert found is not None
+        return found
+
+    def wait(state: tenacity.RetryCallState) -> float:
+        first = _FIRST_WAIT.get(cause(state).kind, 1.0)
+        backoff = tenacity.wait_exponential(first, max=_LONGEST_WAIT)(state)
+        return backoff + tenacity.wait_random(0, backoff / 2)(state)
+
+    def announce(state: tenacity.RetryCallState) -> None:
+        attempt = f"attempt {state.attempt_number} of {retries + 1} failed"
+        task.note(f"{attempt}, trying again in {state.upcoming_sleep:.0f} s. {cause(state).cause}")
+
+    try:
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception(worth_it),
+            stop=tenacity.stop_after_attempt(retries + 1),
+            wait=wait,
+            before_sleep=announce,
+            sleep=task.sleep,
+            reraise=True,
+        )(work)
+    except CommandError as error:
+        if not error.fix and (found := diagnosis_of(error)):
+            error.fix = found.fix
+        raise

@@ -1,0 +1,1 @@
+"""Builds SIF images from cached layers, and runs commands in them."""

@@ -1,0 +1,120 @@
+"""Builds for Apptainer: runs the steps that are not cached, and joins the layers into a SIF."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.engines.apptainer import layer_cache, rootless
+from orchestrator.engines.apptainer.layer_cache import Layer, LayerCache
+from orchestrator.engines.apptainer.stage import OverlayStageBuilder
+from orchestrator.engines.request import BuildRequest, BuildResult
+from orchestrator.engines.rootfs import metadata
+from orchestrator.engines.stages import StageRunner
+from orchestrator.host import digests, files
+from orchestrator.host.machine import file_system, is_networked, require_space
+from orchestrator.images.sif.write import image
+from orchestrator.images.sif.write.layer import CorruptLayer
+from orchestrator.model import shell
+from orchestrator.model.recipe import Env
+from orchestrator.render.definition import definition, runtime_sections
+from orchestrator.tools.apptainer import Apptainer
+
+
+def build(order: BuildRequest) -> BuildResult:
+    return retry_if_corrupt(order, lambda stack: _build(order, stack))
+
+
+def retry_if_corrupt(order: BuildRequest, work: Callable[[contextlib.ExitStack], BuildResult]) -> BuildResult:
+    """Run `work`, and repeat it after discarding a corrupt layer, which is only detected when it is read."""
+    discarded = set()
+    while True:
+        try:
+            with contextlib.ExitStack() as stack:
+                return work(stack)
+        except CorruptLayer as error:
+            if error.layer in discarded:
+                raise
+            order.task.note("a cached step is damaged, and is run again")
+            discarded.add(error.layer)
+            layer_cache.discard(error.layer)
+
+
+def _build(request: BuildRequest, stack: contextlib.ExitStack) -> BuildResult:
+    for stale in request.work.glob("[!.]*"):  # left by a pass that found a corrupt layer
+        files.remove(stale)
+    request.host.downloads.mkdir(parents=True, exist_ok=True)
+    cache = LayerCache(request.host, request.task, stack)
+    sandbox = functools.cache(lambda: _detect_rootless(request))
+    stages = StageRunner(request, lambda stage: OverlayStageBuilder(stage, request, cache, sandbox, stack))
+    builder = stages.run()
+    start = time.monotonic()
+    exports = [shell.export(step) for step in request.recipe.stages[-1].steps if isinstance(step, Env)]
+    built = write_sif(builder.layers, exports, request.recipe.labels, cache, request)
+    stages.timed("pack", start)
+    return replace(built, base=builder.base, steps=tuple(stages.timings))
+
+
+def _detect_rootless(request: BuildRequest) -> rootless.Rootless:
+    sandbox = rootless.detect(request.host)
+    request.task.log(f"rootless mode: {sandbox.mode}, {'with' if sandbox.overlay else 'without'} overlays")
+    for variable, path in (("ORCH_HOME", request.host.home), ("APPTAINER_TMPDIR", request.host.temporary)):
+        if is_networked(kind := file_system(path)):
+            request.task.note(
+                f"{path} is on a network file system ({kind}), which has no overlays and makes builds slow: "
+                f"point {variable} at a local disk"
+            )
+            break
+    return sandbox
+
+
+def write_sif(
+    stack: Sequence[Layer],
+    exports: Sequence[str],
+    labels: Mapping[str, str],
+    cache: LayerCache,
+    order: BuildRequest,
+) -> BuildResult:
+    """Add the image's variables and labels on top of the layers, and write the SIF."""
+    order.task.step("pack")
+    base = stack[0].tree
+    labels = {**metadata.base_labels(base), **labels}
+    text = definition(order.id, order.recipe, order.root)
+
+    def describe(work: Path) -> None:
+        metadata.write_top_layer(
+            work / "tree", base, exports, labels, text, runtime_sections(order.recipe, order.root)
+        )
+
+    top = cache.obtain(stack[0].id, digests.of(exports, labels, text), f"labels of {order.id}", describe)
+    paths = [layer.path for layer in (*stack, top)]
+    cache.finish_packing()
+    require_space(order.work, sum((path / "packed").stat().st_size for path in paths))
+    compression = order.recipe.compression
+    if compression == "gzip" and order.host.environ.get("ORCH_PACKER") != "mksquashfs":
+        written = image.write(paths, order.sif, definition=text, labels=labels, cancel=order.task.cancel)
+    else:
+        mksquashfs = Apptainer.find(order.host, order.task).helper("mksquashfs")
+        with files.scratch(cache.folder) as scratch:
+            written = image.write_with_mksquashfs(
+                paths,
+                order.sif,
+                compression=compression,
+                mksquashfs=mksquashfs,
+                definition=text,
+                labels=labels,
+                scratch=scratch,
+                task=order.task,
+            )
+    return BuildResult(
+        location=str(order.sif),
+        digest=written.digest,
+        size=written.size,
+        base="",
+        space=written.space,
+        sif=order.sif,
+    )

@@ -1,0 +1,30 @@
+"""Implements Engine for Apptainer. Imports are inside the methods, so that an up-to-date build stays fast."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from orchestrator.engines.launch import Runner
+from orchestrator.engines.request import BuildRequest, BuildResult
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.model.artifact import Artifact, EngineName
+
+
+class ApptainerEngine:
+    def outputs(self, *, sif: bool) -> tuple[EngineName, ...]:
+        return ("apptainer",)
+
+    def build(self, order: BuildRequest, *, sif: bool) -> tuple[BuildResult, ...]:
+        from orchestrator.engines.apptainer import build
+
+        return (build.build(order),)
+
+    def is_present(self, artifact: Artifact, host: Host) -> bool:
+        return Path(artifact.location).is_file()
+
+    def runner(self, artifact: Artifact, host: Host, task: Task) -> Runner:
+        from orchestrator.engines.apptainer.run import ApptainerRunner
+        from orchestrator.tools.apptainer import Apptainer
+
+        return ApptainerRunner(Apptainer.find(host, task), Path(artifact.location), host)

@@ -1,0 +1,123 @@
+"""Caches the steps of the Apptainer engine. Each step's changes are kept as a layer under ORCH_HOME.
+
+A layer's key consists of its step and the ID of the layer below. A new layer gets a random ID. So when a step
+runs again, and perhaps downloads something newer, no layer that was built on the old result is reused.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.host import digests, files
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.images.sif.write import layer as packing
+
+FORMAT = 1
+KEY_LENGTH = 24  # short, since the options of one overlay mount must fit in 4096 bytes
+
+
+@dataclass(frozen=True)
+class Layer:
+    path: Path
+    id: str
+    is_new: bool = False
+
+    @property
+    def tree(self) -> Path:
+        return self.path / "tree"
+
+
+def layers_directory(host: Host) -> Path:
+    return host.home / "layers"
+
+
+def lock_file(layer: Path, purpose: str) -> Path:
+    return layer.parent / ".locks" / f"{layer.name}.{purpose}"
+
+
+def discard(layer: Path) -> None:
+    """Remove a layer. It is renamed first, so that a killed process leaves no partial layer under its key."""
+    with files.scratch(layer.parent) as directory, contextlib.suppress(FileNotFoundError):
+        layer.rename(directory / "discarded")
+
+
+class LayerCache:
+    """Gives one build access to the cache. Its layers cannot be pruned until it closes.
+
+    Each layer is compressed in the background while the next step runs.
+    """
+
+    def __init__(self, host: Host, task: Task, stack: contextlib.ExitStack) -> None:
+        self.folder = layers_directory(host)
+        self._task = task
+        self._threads = host.cpus
+        self._stack = stack
+        stack.enter_context(host.using_downloads())
+        self._packer = ThreadPoolExecutor(1)
+        self._packing: list[Future[None]] = []
+        self._used: list[Path] = []
+        stack.callback(self._mark_used)
+        stack.callback(self._packer.shutdown, cancel_futures=True)
+
+    def obtain(self, below: str, key: str, title: str, make: Callable[[Path], None]) -> Layer:
+        """Return a layer. If it is not cached, `make` fills `tree` in a directory while other builds wait."""
+        path = self.folder / digests.of(FORMAT, below, key)[:KEY_LENGTH]
+        waiting = self._task.check_cancelled
+        self._stack.enter_context(files.locked(lock_file(path, "use"), shared=True, waiting=waiting))
+        with files.locked(lock_file(path, "make"), waiting=waiting):
+            layer = self._stored(path, title) or self._made(path, title, make)
+        self._used.append(path)
+        if not packing.is_packed(path):
+            self._packing.append(self._packer.submit(self._pack, path))
+        return layer
+
+    def finish_packing(self) -> None:
+        for future in self._packing:
+            future.result()
+
+    def _mark_used(self) -> None:
+        """Record the use for pruning. Lower layers get later times, because the upper ones need them."""
+        now = time.time_ns()
+        for height, path in enumerate(self._used):
+            with contextlib.suppress(OSError):
+                os.utime(path, ns=(now, now - height * 1_000_000))
+
+    def _stored(self, path: Path, title: str) -> Layer | None:
+        if not path.exists():
+            return None
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            layer = Layer(path, json.loads((path / "layer.json").read_bytes())["id"])
+            # A layer that is not packed yet has no checksums to verify.
+            if packing.intact(path) or (not (path / "packed").exists() and layer.tree.is_dir()):
+                return layer
+        self._task.note(f"the cached step '{title}' is damaged, and is run again")
+        discard(path)
+        return None
+
+    def _made(self, path: Path, title: str, make: Callable[[Path], None]) -> Layer:
+        layer = Layer(path, os.urandom(12).hex(), is_new=True)
+        with files.scratch(self.folder) as work:
+            make(work)
+            (work / "layer").mkdir()
+            for name in ("tree", "deleted"):
+                if (work / name).exists():
+                    (work / name).rename(work / "layer" / name)
+            (work / "layer/layer.json").write_text(
+                json.dumps({"format": FORMAT, "id": layer.id, "title": title})
+            )
+            (work / "layer").rename(path)
+        return layer
+
+    def _pack(self, path: Path) -> None:
+        with files.locked(lock_file(path, "pack"), waiting=self._task.check_cancelled):
+            if not packing.is_packed(path):
+                files.sweep(path)
+                packing.pack(path, threads=self._threads, cancel=self._task.cancel)

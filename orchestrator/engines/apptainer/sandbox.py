@@ -1,0 +1,218 @@
+"""Runs one command as root in a directory or an overlay, in new namespaces: `python -IS sandbox.py SPEC`.
+
+Namespaces can only be entered by a process with one thread, so this is a separate program that uses
+only the standard library. Three processes take part: this one writes the id maps from outside, its
+child owns the user namespace, and the grandchild is process 1. Each dies with its parent, and with process 1
+the kernel ends everything that the command started and drops every mount.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import os
+import re
+import signal
+import stat
+import struct
+import sys
+from collections.abc import Callable
+from typing import Any
+
+SETUP_FAILED = 125
+
+_NEWNS, _NEWIPC, _NEWUSER, _NEWPID = 0x20000, 0x8000000, 0x10000000, 0x20000000
+_RDONLY, _REMOUNT, _BIND, _REC, _PRIVATE = 1, 32, 0x1000, 0x4000, 0x40000
+_KEPT_FLAGS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC  # a user namespace may not clear these
+_PR_SET_PDEATHSIG, _PR_SET_SECCOMP, _DETACH = 1, 22, 2
+
+# For each CPU: its audit number, pivot_root, and the calls that change a file's owner or a process's ids.
+_SYSTEM_CALLS = {
+    "x86_64": (0xC000003E, 155, (92, 93, 94, 260, 105, 106, 113, 114, 116, 117, 119)),
+    "aarch64": (0xC00000B7, 41, (54, 55, 143, 144, 145, 146, 147, 149, 159)),
+    "ppc64le": (0xC0000015, 203, (181, 95, 16, 289, 23, 46, 70, 71, 81, 164, 169)),
+}
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _call(function: str, *arguments: object) -> None:
+    converted = [
+        os.fsencode(each) if isinstance(each, str) else ctypes.c_long(each) if isinstance(each, int) else each
+        for each in arguments
+    ]
+    if getattr(_libc, function)(*converted) != 0:
+        code = ctypes.get_errno()
+        raise OSError(code, f"{function}{arguments[:3]}: {os.strerror(code)}")
+
+
+def _fork(work: Callable[[], int]) -> int:
+    if child := os.fork():
+        return child
+    status = SETUP_FAILED
+    try:
+        status = work()
+    except OSError as error:
+        os.write(2, f"error: cannot set up the build's sandbox: {error}\n".encode(errors="replace"))
+    finally:
+        os._exit(status)
+
+
+def _wait(child: int) -> int:
+    """Return the child's exit status, and reap the orphans that process 1 inherits."""
+    while (ended := os.wait())[0] != child:
+        pass
+    code = os.waitstatus_to_exitcode(ended[1])
+    return 128 - code if code < 0 else code
+
+
+def outside(spec: dict[str, Any]) -> int:
+    _call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL)
+    unshared, mapped = os.pipe(), os.pipe()
+
+    def namespace_owner() -> int:
+        os.close(mapped[1])
+        _call("unshare", _NEWUSER)
+        _call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL)
+        os.write(unshared[1], b".")
+        if not os.read(mapped[0], 1):
+            return SETUP_FAILED
+        _call("unshare", _NEWNS | _NEWPID | _NEWIPC)
+        return _wait(_fork(lambda: process_one(spec)))
+
+    child = _fork(namespace_owner)
+    os.close(unshared[1])
+    if os.read(unshared[0], 1):
+        _map_ids(child, spec)
+        os.write(mapped[1], b".")
+    return _wait(child)
+
+
+def _map_ids(child: int, spec: dict[str, Any]) -> None:
+    if spec["mode"] == "single":
+        with open(f"/proc/{child}/setgroups", "w") as stream:
+            stream.write("deny")
+    for kind, ranges in spec["maps"].items():
+        if spec["mode"] != "subuid":
+            with open(f"/proc/{child}/{kind}_map", "w") as stream:
+                stream.write(ranges)
+        elif os.spawnvp(os.P_WAIT, f"new{kind}map", [f"new{kind}map", str(child), *ranges.split()]):
+            raise OSError(f"new{kind}map failed")
+
+
+def process_one(spec: dict[str, Any]) -> int:
+    _call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL)
+    os.umask(0o022)
+    _call("mount", None, "/", None, _REC | _PRIVATE, None)
+    root = spec["root"]
+    if spec["overlay"]:
+        # The options use relative paths, because a colon or a comma in a path would split them.
+        os.chdir(spec["overlay"]["from"])
+        _call("mount", "overlay", root, "overlay", 0, spec["overlay"]["options"])
+    else:
+        _call("mount", root, root, None, _BIND, None)
+    if not spec["argv"]:
+        return 0
+    os.chdir(root)
+    _mount_system()
+    for source, destination, writable in spec["binds"]:
+        _bind(source, "." + destination, writable)
+    status = _wait(_fork(lambda: _execute(spec)))
+    with contextlib.suppress(OSError):
+        os.kill(-1, signal.SIGKILL)  # as process 1 of the namespace: only what the command left running
+        while True:
+            os.wait()
+    # With no overlay the changes are the root itself, and the walk must not enter what is mounted in it.
+    os.chdir("/")
+    _call("umount2", root, _DETACH)
+    _chown_to_root(spec["changes"])
+    return status
+
+
+def _mount_system() -> None:
+    try:
+        _call("mount", "proc", "proc", "proc", 0, None)
+    except PermissionError:  # inside a container that hides parts of its own /proc
+        _bind("/proc", "proc", True)
+    _bind("proc/sys", "proc/sys", False)  # where root outside is root inside, these would be the host's
+    _bind("/sys", "sys", False)
+    _call("mount", "tmpfs", "dev", "tmpfs", 0, "mode=755")
+    for name in ("null", "zero", "full", "random", "urandom", "tty"):
+        with open(f"dev/{name}", "w"):
+            _bind(f"/dev/{name}", f"dev/{name}", True)
+    for name, kind, options in (("shm", "tmpfs", "mode=1777"), ("pts", "devpts", "newinstance,ptmxmode=666")):
+        os.mkdir(f"dev/{name}")
+        _call("mount", kind, f"dev/{name}", kind, 0, options)
+    links = {"fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2", "ptmx": "pts/ptmx"}
+    for name, target in links.items():
+        os.symlink(target, f"dev/{name}")
+
+
+def _bind(source: str, destination: str, writable: bool) -> None:
+    _call("mount", source, destination, None, _BIND | _REC, None)
+    if not writable:
+        for point in (destination, *_mounted_below(os.path.abspath(destination))):
+            kept = os.statvfs(point).f_flag & _KEPT_FLAGS
+            _call("mount", None, point, None, _REMOUNT | _BIND | _RDONLY | kept, None)
+
+
+def _mounted_below(directory: str) -> list[str]:
+    with open("/proc/self/mounts", errors="surrogateescape") as table:
+        spelled = [line.split(" ")[1] for line in table]
+    points = (re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point) for point in spelled)
+    return [point for point in points if point.startswith(directory + "/") and os.access(point, os.W_OK)]
+
+
+def _execute(spec: dict[str, Any]) -> int:
+    audit_number, pivot_root, id_calls = _SYSTEM_CALLS[os.uname().machine]
+    _call("unshare", _NEWNS)  # process 1 keeps its view of the host, to clean up afterwards
+    _call("syscall", pivot_root, ".", ".")
+    _call("umount2", ".", _DETACH)
+    os.chdir("/")
+    if spec["mode"] == "single":
+        _fake_chown(audit_number, id_calls)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and that would be inherited
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execve(spec["argv"][0], spec["argv"], spec["env"])
+    except OSError as error:
+        raise OSError(f"the base cannot run {spec['argv'][0]}: {error.strerror}") from None
+
+
+def _fake_chown(audit_number: int, calls: tuple[int, ...]) -> None:
+    """Make chown and setuid succeed and do nothing. With one ID they would fail, and break many packages.
+
+    Nothing is lost: every file in a SIF belongs to root anyway.
+    """
+    load, jump_if, give = 0x20, 0x15, 0x06
+    program = [(load, 0, 0, 4), (jump_if, 0, len(calls) + 1, audit_number), (load, 0, 0, 0)]
+    program += [(jump_if, len(calls) - index, 0, call) for index, call in enumerate(calls)]
+    program += [(give, 0, 0, 0x7FFF0000), (give, 0, 0, 0x00050000)]  # allow; fail with error number 0
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *line) for line in program))
+    _call("prctl", _PR_SET_SECCOMP, 2, struct.pack("HP", len(program), ctypes.addressof(code)))
+
+
+def _chown_to_root(directory: str) -> None:
+    """Give the command's files to root, so that the user outside can read and remove them."""
+    for entry in list(os.scandir(directory)):
+        status = entry.stat(follow_symlinks=False)
+        needed = 0o500 if stat.S_ISDIR(status.st_mode) else 0o400 if stat.S_ISREG(status.st_mode) else 0
+        foreign = status.st_uid or status.st_gid
+        if foreign:
+            with contextlib.suppress(OSError):  # An unmapped group can be inherited from the cache.
+                os.chown(entry.path, 0, 0, follow_symlinks=False)
+        if needed and (foreign or status.st_mode & needed != needed):
+            os.chmod(entry.path, stat.S_IMODE(status.st_mode) | needed)
+        if stat.S_ISDIR(status.st_mode):
+            _chown_to_root(entry.path)
+
+
+if __name__ == "__main__":
+    with open(sys.argv[1]) as given:
+        wanted = json.load(given)
+    try:
+        sys.exit(outside(wanted))
+    except OSError as failure:
+        os.write(2, f"error: cannot set up the build's sandbox: {failure}\n".encode())
+        sys.exit(SETUP_FAILED)

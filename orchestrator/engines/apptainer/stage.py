@@ -1,0 +1,139 @@
+"""Builds one stage for the Apptainer engine, as a stack of cached layers on which the next step runs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from orchestrator.engines import build_dir, stages
+from orchestrator.engines.apptainer import snapshot_diff
+from orchestrator.engines.apptainer.layer_cache import Layer, LayerCache
+from orchestrator.engines.apptainer.prefetch import prefetching
+from orchestrator.engines.apptainer.rootless import Rootless
+from orchestrator.engines.build_dir import BuildStep
+from orchestrator.engines.request import BuildRequest
+from orchestrator.engines.rootfs import metadata
+from orchestrator.engines.rootfs.base_import import import_base
+from orchestrator.engines.rootfs.fallback import substitute
+from orchestrator.errors import CommandError
+from orchestrator.host import digests, files
+from orchestrator.host.machine import require_space
+from orchestrator.images import bases
+from orchestrator.images.sif.write import layer as packing
+from orchestrator.model.recipe import BUILD_DIR, Stage, is_local
+
+_MAX_OVERLAID = 100  # layers whose names fit in the options of one mount
+# A package is kept unpacked, installed and packed. Measured on JAX, that is 8 times its download; on CUDA, 5.
+_GROWTH = 5
+_HEADROOM = 200_000_000
+
+
+class OverlayStageBuilder:
+    def __init__(
+        self,
+        stage: Stage,
+        order: BuildRequest,
+        cache: LayerCache,
+        jail: Callable[[], Rootless],
+        stack: contextlib.ExitStack,
+    ) -> None:
+        self._request = order
+        self._cache = cache
+        self._sandbox = jail
+        self._stack = stack
+        self._prefetch = stack.enter_context(prefetching(stage, order))
+        self._copied = 0  # how many of the layers the full copy holds
+        self.base, first = self._import(stage)
+        self.layers = [first]
+
+    def _import(self, stage: Stage) -> tuple[str, Layer]:
+        request = self._request
+
+        def imported(base: str) -> Layer:
+            def make(work: Path) -> None:
+                request.task.step(f"base {stage.base}")
+                require_space(
+                    work, _HEADROOM + ((request.root / base).stat().st_size if is_local(base) else 0)
+                )
+                import_base(base, work / "tree", request)
+                metadata.add_metadata(work / "tree")
+
+            key = digests.of_base(request.root / base, request.host) if is_local(base) else base
+            return self._cache.obtain(request.generation, key, f"base {stage.base}", make)
+
+        wanted = bases.with_digest(stage.base, stage.digest)
+        try:
+            return wanted, imported(wanted)
+        except CommandError as failure:
+            archive, words = substitute(stage.base, failure, request)
+            return words, imported(str(archive))
+
+    def apply(self, job: BuildStep, upcoming: Sequence[BuildStep]) -> bool:
+        def make(work: Path) -> None:
+            self._request.task.step(job.title)
+            require_space(work, _HEADROOM + _GROWTH * sum(each.download for each in (job, *upcoming)))
+            if job.wheels:
+                self._prefetch.wait(job.wheels)
+            for later in upcoming:
+                if later.wheels:
+                    self._prefetch.start(later.wheels)
+            if job.installer == "micromamba":
+                self._prefetch.inflate()
+            self._run(job, work)
+
+        self.layers.append(self._cache.obtain(self.layers[-1].id, job.key, job.title, make))
+        return self.layers[-1].is_new
+
+    def collect(self, job: BuildStep, into: Path) -> None:
+        into.mkdir()
+        with files.scratch(self._cache.folder) as work:
+            self._run(job, work, out=into)
+
+    def _run(self, step: BuildStep, work: Path, out: Path | None = None) -> None:
+        request, sandbox = self._request, self._sandbox()
+        bench = work / "bench"
+        work.chmod(0o700)  # It holds the host's settings, including secrets.
+        mounted = [(source, path, False) for path, source in build_dir.prepare(bench, step, request).items()]
+        mounted += [
+            (request.host.downloads, build_dir.CACHE, True),
+            *([(out, build_dir.OUT, True)] if out else []),
+        ]
+        for source, path, _ in mounted:
+            place = bench / Path(path).name
+            place.mkdir() if source.is_dir() else place.touch()
+        binds = [(bench, BUILD_DIR, False), *mounted]
+        for own in map(Path, ("/etc/hosts", "/etc/resolv.conf")):
+            metadata.write_file(work / own.name, own.read_text(errors="replace") if own.exists() else "")
+            binds.append((work / own.name, str(own), True))
+        enter = functools.partial(sandbox.enter, task=request.task, argv=build_dir.ENTRY, binds=binds)
+
+        if sandbox.overlay and len(self.layers) <= _MAX_OVERLAID:
+            metadata.make_directory(work / "tree")
+            lowers = [self._scaffold / "tree", *(layer.tree for layer in reversed(self.layers))]
+            stages.check(enter(work, lowers), step, request)
+            return
+        for layer in self.layers[self._copied :]:
+            packing.apply(layer.path, self._copy / "tree")
+        packing.apply(self._scaffold, self._copy / "tree")
+        self._copied = len(self.layers)
+        before = None if out else snapshot_diff.snapshot(self._copy / "tree")
+        stages.check(enter(self._copy, None), step, request)
+        if before is not None:
+            snapshot_diff.save_changes(self._copy / "tree", before, work)
+            self._copied += 1
+
+    @functools.cached_property
+    def _copy(self) -> Path:
+        return self._stack.enter_context(files.scratch(self._cache.folder))
+
+    @functools.cached_property
+    def _scaffold(self) -> Path:
+        """Make a layer of mount points that is not in the image. It also hides symlinks at those paths."""
+        layer = self._stack.enter_context(files.scratch(self._cache.folder))
+        for name in ("", "proc", "sys", "dev", "etc", BUILD_DIR[1:]):
+            metadata.make_directory(layer / "tree" / name)
+        for name in ("hosts", "resolv.conf"):
+            metadata.write_file(layer / "tree/etc" / name, "")
+        return layer

@@ -1,0 +1,93 @@
+"""Fills the directory that a step sees as /.orch with the scripts, installers and host settings."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from orchestrator.engines.request import BuildRequest
+from orchestrator.host import passthrough
+from orchestrator.model import scripts
+from orchestrator.model.recipe import BUILD_DIR
+from orchestrator.tools import uv
+from orchestrator.tools.conda import conda_tool
+
+CACHE = f"{BUILD_DIR}/cache"
+SOURCE = f"{BUILD_DIR}/source"
+OUT = f"{BUILD_DIR}/out"
+ENTRY = ("/bin/sh", f"{BUILD_DIR}/step")
+
+_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO")
+_OF_THE_BASE = "10-docker2singularity 90-environment 91-environment"
+_LOCK_CONDA_CACHE = f"""mkdir -p {CACHE}/conda
+if command -v flock >/dev/null; then exec 9>{CACHE}/conda/lock; flock 9; fi"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildStep:
+    """Describes one step in a form that either engine can run."""
+
+    title: str
+    script: str
+    exports: tuple[str, ...] = ()  # the variables that the recipe has set so far, as shell lines
+    files: Mapping[str, str] = field(default_factory=dict)
+    installer: str | None = None
+    download: int = 0  # bytes
+    wheels: tuple[str, ...] = ()  # the locked Python requirements that it installs
+    source: Path | None = None  # what the step sees as SOURCE
+    key: str = ""  # a digest of everything here that can change the result
+
+
+def prepare(folder: Path, job: BuildStep, order: BuildRequest) -> dict[str, Path]:
+    """Write the small files. Return the large ones to mount or upload, by their path in the build."""
+    folder.mkdir(mode=0o755)
+    passed_through = passthrough.variables(order.host) | {
+        "ORCH_CACHE": CACHE,
+        "ORCH_JOBS": str(order.cpus),
+        "ORCH_MEMORY_MB": str(order.memory >> 20),
+        "APT_CONFIG": f"{BUILD_DIR}/apt.conf",
+        "NETRC": f"{BUILD_DIR}/netrc",
+    }
+    texts = {**job.files, "apt.conf": 'APT::Sandbox::User "root";\n'}
+    texts["netrc"] = passthrough.netrc(order.host, order.credentials)
+    if bundle := passthrough.ca_bundle(order.host):
+        shutil.copyfile(bundle, folder / "ca-bundle.pem")
+        passed_through |= dict.fromkeys(_CA_VARIABLES, f"{BUILD_DIR}/ca-bundle.pem")
+        texts["apt.conf"] += f'Acquire::https::CaInfo "{BUILD_DIR}/ca-bundle.pem";\n'
+    if mirror := passthrough.debian_mirror(order.host):
+        texts["debian-mirror"] = mirror + "\n"
+        passed_through |= {"ORCH_DEBIAN_MIRROR": mirror} if "ORCH_DEBIAN_MIRROR" in order.host.environ else {}
+    texts["host.env"] = "".join(
+        f"export {name}={shlex.quote(value)}\n" for name, value in passed_through.items()
+    )
+    texts["step"] = _step(job)
+    for name, text in {**scripts.texts(), **texts}.items():
+        (folder / name).write_text(text, "utf-8", "surrogateescape")
+        (folder / name).chmod(0o755)
+    large = {SOURCE: job.source} if job.source else {}
+    if job.installer:
+        large[f"{BUILD_DIR}/{job.installer}"] = _installer(job.installer, order)
+    return large
+
+
+def _step(step: BuildStep) -> str:
+    return "\n".join(
+        (
+            f"for name in {_OF_THE_BASE}; do",
+            '    if [ -f "/.singularity.d/env/$name.sh" ]; then command . "/.singularity.d/env/$name.sh"; fi',
+            "done",
+            f". {BUILD_DIR}/host.env",
+            *([_LOCK_CONDA_CACHE] if step.installer == "micromamba" else []),
+            *step.exports,
+            "umask 022",
+            "cd /",
+            f"exec /bin/sh -ec {shlex.quote(step.script)}\n",
+        )
+    )
+
+
+def _installer(name: str, request: BuildRequest) -> Path:
+    return uv.uv_program() if name == "uv" else conda_tool(request.host, request.task, name) / "bin" / name

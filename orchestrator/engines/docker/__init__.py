@@ -1,0 +1,1 @@
+"""Builds and runs images with Docker or Podman."""

@@ -1,0 +1,96 @@
+"""Gets any kind of base into the Docker daemon."""
+
+from __future__ import annotations
+
+import json
+import re
+import tarfile
+from pathlib import Path
+
+import docker
+import docker.errors
+
+from orchestrator.engines.docker.client import CACHE_REPOSITORY, follow, image_id
+from orchestrator.engines.request import BuildRequest
+from orchestrator.engines.rootfs import metadata
+from orchestrator.engines.rootfs.base_import import import_base
+from orchestrator.engines.rootfs.fallback import substitute
+from orchestrator.errors import CommandError
+from orchestrator.host import digests, files
+from orchestrator.host.archive import as_root
+from orchestrator.images import bases
+from orchestrator.model.recipe import DEFAULT_PATH, Stage, is_local
+from orchestrator.render.dockerfile import quoted
+
+
+def obtain_base(stage: Stage, order: BuildRequest, client: docker.APIClient) -> tuple[str, str]:
+    """Return the ID of the base image, and a description of the base that was really used."""
+    wanted = bases.with_digest(stage.base, stage.digest)
+    if bases.kind_of(wanted, order.root) != "docker":
+        return _imported(wanted, order, client), wanted
+    try:
+        return image_id(client, wanted) or _pulled(wanted, order, client), wanted
+    except CommandError as failure:
+        archive, words = substitute(stage.base, failure, order)
+        return _imported(str(archive), order, client), words
+
+
+def _pulled(reference: str, request: BuildRequest, client: docker.APIClient) -> str:
+    request.task.step(f"base {reference}")
+    try:
+        follow(client.pull(reference, stream=True, decode=True), request.task)
+    except docker.errors.APIError as error:
+        request.task.log(str(error.explanation))
+        raise CommandError(f"pulling {reference} failed", output=[str(error.explanation)]) from None
+    return str(client.inspect_image(reference)["Id"])
+
+
+def _imported(base: str, request: BuildRequest, client: docker.APIClient) -> str:
+    path, kind = request.root / base, bases.kind_of(base, request.root)
+    tag = "base-" + (digests.of_base(path, request.host) if is_local(base) else digests.of(base))[:32]
+    with files.locked(request.host.home / "docker-locks" / tag, waiting=request.task.check_cancelled):
+        if found := image_id(client, f"{CACHE_REPOSITORY}:{tag}"):
+            return found
+        request.task.step(f"base {base}")
+        if kind == "docker-archive":
+            with path.open("rb") as stream:
+                said = "".join(
+                    event.get("stream", "") for event in follow(client.load_image(stream), request.task)
+                )
+            client.tag(re.findall(r"Loaded image(?: ID)?: (\S+)", said)[0], CACHE_REPOSITORY, tag)
+        elif kind == "rootfs":
+            _import_tar(path, tag, [], request, client)
+        else:
+            _import_tree(base, tag, request, client)
+    return str(client.inspect_image(f"{CACHE_REPOSITORY}:{tag}")["Id"])
+
+
+def _import_tree(base: str, tag: str, request: BuildRequest, client: docker.APIClient) -> None:
+    with files.scratch(request.host.temporary) as work:
+        import_base(base, work / "tree", request)
+        changes = [f"ENV {name}={quoted(value)}" for name, value in _variables(work / "tree").items()]
+        labels = metadata.base_labels(work / "tree").items()
+        changes += [f"LABEL {quoted(name)}={quoted(value)}" for name, value in labels]
+        files.remove(work / "tree/.singularity.d")  # Its settings are now in the image's config.
+        with tarfile.open(work / "base.tar", "w") as archive:
+            archive.add(work / "tree", ".", filter=as_root)
+        _import_tar(
+            work / "base.tar", tag, [change for change in changes if "\n" not in change], request, client
+        )
+
+
+def _variables(root: Path) -> dict[str, str]:
+    """Return what the image's scripts export. The scripts from 94 on are Apptainer's own, and are skipped."""
+    from orchestrator.audit import opened
+    from orchestrator.audit.image import variables
+
+    with opened(root) as tree:
+        scripts = [path for path in tree.glob("/.singularity.d/env/*.sh") if Path(path).name < "94"]
+        return dict(variables.after(tree, scripts, variables.Variables({"PATH": DEFAULT_PATH})).values)
+
+
+def _import_tar(
+    path: Path, tag: str, changes: list[str], request: BuildRequest, client: docker.APIClient
+) -> None:
+    answer = client.import_image(str(path), repository=CACHE_REPOSITORY, tag=tag, changes=changes or None)
+    follow(map(json.loads, answer.splitlines()), request.task)

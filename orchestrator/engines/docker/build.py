@@ -1,0 +1,77 @@
+"""Builds an image with Docker or Podman, and exports it to a SIF."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import docker
+
+from orchestrator.engines.apptainer.build import retry_if_corrupt, write_sif
+from orchestrator.engines.apptainer.layer_cache import LayerCache
+from orchestrator.engines.docker.client import connected, image_id
+from orchestrator.engines.docker.export import export_files, variables_of
+from orchestrator.engines.docker.stage import DockerStageBuilder, container, remove_leftovers
+from orchestrator.engines.request import BuildRequest, BuildResult
+from orchestrator.engines.rootfs import metadata
+from orchestrator.engines.stages import StageRunner
+from orchestrator.host.machine import Host, require_space
+from orchestrator.model import shell
+from orchestrator.model.artifact import Artifact
+from orchestrator.model.recipe import DEFAULT_PATH, Env
+
+
+def is_present(artifact: Artifact, host: Host) -> bool:
+    with connected(host) as client:
+        return image_id(client, artifact.location) == artifact.digest
+
+
+def build(order: BuildRequest) -> BuildResult:
+    with connected(order.host) as client, order.host.using_downloads():
+        remove_leftovers(client)
+        network = order.network or _default_network(client, order)
+        stages = StageRunner(order, lambda stage: DockerStageBuilder(stage, order, client, network))
+        builder = stages.run()
+        variables = (step for step in order.recipe.stages[-1].steps if isinstance(step, Env))
+        env = shell.resolved(variables, {"PATH": DEFAULT_PATH} | variables_of(builder.config.get("Env")))
+        repository = f"orch/{order.image}"
+        digest = builder.finish(repository, order.id, env, dict(order.recipe.labels))
+        size = client.inspect_image(digest)["Size"]
+    location, timings = f"{repository}:{order.id}", tuple(stages.timings)
+    return BuildResult(location=location, digest=digest, size=size, base=builder.base, steps=timings)
+
+
+def _default_network(client: docker.APIClient, request: BuildRequest) -> str | None:
+    if any(network["Driver"] == "bridge" for network in client.networks()):
+        return None
+    request.task.note("this Docker daemon has no bridge network, so the build uses the host's")
+    return "host"
+
+
+def export(image: BuildResult, order: BuildRequest) -> BuildResult:
+    """Export the image to a SIF, with the packer that the Apptainer engine uses."""
+    start = time.monotonic()
+    with connected(order.host) as client:
+        config = client.inspect_image(image.digest)["Config"]
+
+        def flatten(work: Path) -> None:
+            order.task.step("export")
+            require_space(work, 2 * image.size)
+            with container(client, image.digest, command=["true"]) as name:
+                export_files(client, name, work / "tree", image.location, order.task)
+            metadata.add_metadata(work / "tree")
+
+        def pack(stack: contextlib.ExitStack) -> BuildResult:
+            cache = LayerCache(order.host, order.task, stack)
+            layer = cache.obtain("docker", image.digest, f"export of {image.location}", flatten)
+            exports = [
+                shell.export(Env(*pair))
+                for pair in variables_of(config["Env"]).items()
+                if pair[0].isidentifier()
+            ]
+            return write_sif([layer], exports, config.get("Labels") or {}, cache, order)
+
+        sif = retry_if_corrupt(order, pack)
+    return replace(sif, base=image.base, steps=(*image.steps, ("export", round(time.monotonic() - start, 2))))

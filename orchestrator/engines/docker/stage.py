@@ -1,0 +1,165 @@
+"""Builds one stage for the Docker engine. Each step runs in a container, which is then committed.
+
+The SDK's `build` reaches only the classic builder, which can mount nothing: a CA bundle or a password would
+have to enter a layer or the history, and no download would outlive its step. A container allows both.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import socket
+import tarfile
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import IO, Any
+
+import docker
+import docker.errors
+
+from orchestrator.engines import build_dir, stages
+from orchestrator.engines.build_dir import BuildStep
+from orchestrator.engines.docker.base_image import obtain_base
+from orchestrator.engines.docker.client import CACHE_REPOSITORY, CACHE_VOLUME, image_id
+from orchestrator.engines.request import BuildRequest
+from orchestrator.host import digests, files
+from orchestrator.host.archive import as_root, unpack
+from orchestrator.host.process import Completed, Deadline, Lines
+from orchestrator.model.recipe import BUILD_DIR, Stage
+
+# The host's settings are removed before the commit. The cache is a volume, so it is not committed.
+_RUN_AND_TIDY = f"""{" ".join(build_dir.ENTRY)} || exit
+for name in {BUILD_DIR}/*; do [ "$name" = {build_dir.CACHE} ] || rm -rf "$name"; done"""
+
+
+def _name_prefix() -> str:
+    """Return a prefix that distinguishes this machine's containers from others on the same daemon."""
+    return f"orch-build-{digests.of(socket.gethostname(), os.readlink('/proc/self/ns/pid'))[:8]}-"
+
+
+def remove_leftovers(client: docker.APIClient) -> None:
+    """Remove the containers of builds that were killed."""
+    for found in client.containers(all=True, filters={"name": _name_prefix()}):
+        if not Path("/proc", found["Names"][0].split("-")[-2]).exists():
+            with contextlib.suppress(docker.errors.APIError):
+                client.remove_container(found["Id"], force=True, v=True)
+
+
+@contextlib.contextmanager
+def container(client: docker.APIClient, image: str, **settings: Any) -> Iterator[str]:
+    name = f"{_name_prefix()}{os.getpid()}-{os.urandom(4).hex()}"
+    client.create_container(image, name=name, use_config_proxy=False, **settings)
+    try:
+        yield name
+    finally:
+        client.remove_container(name, force=True, v=True)
+
+
+@contextlib.contextmanager
+def spooled(chunks: Iterator[bytes], folder: Path, order: BuildRequest) -> Iterator[IO[bytes]]:
+    with tempfile.TemporaryFile(dir=folder) as stream:
+        for chunk in chunks:
+            order.task.check_cancelled()
+            stream.write(chunk)
+        stream.seek(0)
+        yield stream
+
+
+class DockerStageBuilder:
+    def __init__(
+        self, stage: Stage, order: BuildRequest, client: docker.APIClient, network: str | None
+    ) -> None:
+        self._request = order
+        self._client = client
+        self._network = network
+        self.image, self.base = obtain_base(stage, order, client)
+        self.config: dict[str, Any] = client.inspect_image(self.image).get("Config") or {}  # the base's
+
+    def apply(self, job: BuildStep, upcoming: Sequence[BuildStep]) -> bool:
+        tag = digests.of(self._request.generation, self.image, job.key)[:32]
+        lock = self._request.host.home / "docker-locks" / tag
+        with files.locked(lock, waiting=self._request.task.check_cancelled):
+            cached = image_id(self._client, f"{CACHE_REPOSITORY}:{tag}")
+            if not cached:
+                self._request.task.step(job.title)
+                with self._finished(job, ["/bin/sh", "-c", _RUN_AND_TIDY]) as name:
+                    self.image = self._client.commit(name, CACHE_REPOSITORY, tag, message=job.title)["Id"]
+        self.image = cached or self.image
+        return not cached
+
+    def collect(self, job: BuildStep, into: Path) -> None:
+        with self._finished(job, build_dir.ENTRY) as name, files.scratch(into.parent) as work:
+            chunks, _ = self._client.get_archive(name, build_dir.OUT)
+            with spooled(chunks, work, self._request) as stream:
+                unpack(stream, work, job.title, self._request.task.check_cancelled)
+            (work / Path(build_dir.OUT).name).rename(into)
+
+    def finish(self, repository: str, tag: str, env: dict[str, str], labels: dict[str, str]) -> str:
+        """Remove the cache's mount point, and restore the base's entry point and command."""
+        client = self._client
+        settings = self._settings(["/bin/sh", "-c", f"rm -rf {BUILD_DIR}"], [])
+        with container(client, self.image, **settings) as name:
+            self._wait(name).check("cleaning up the image")
+            changes = [
+                f"{key.upper()} {json.dumps(self.config.get(key) or [])}" for key in ("Entrypoint", "Cmd")
+            ]
+            config = {"Env": [f"{key}={value}" for key, value in env.items()], "Labels": labels}
+            self.image = client.commit(name, repository, tag, changes="\n".join(changes), conf=config)["Id"]
+        return self.image
+
+    def _settings(self, argv: Sequence[str], binds: list[str]) -> dict[str, Any]:
+        host_config = self._client.create_host_config(binds=binds, network_mode=self._network)
+        return {
+            "entrypoint": [""],
+            "command": list(argv),
+            "user": "root",
+            "working_dir": "/",
+            "host_config": host_config,
+        }
+
+    @contextlib.contextmanager
+    def _finished(self, step: BuildStep, argv: Sequence[str]) -> Iterator[str]:
+        settings = self._settings(argv, [f"{CACHE_VOLUME}:{build_dir.CACHE}"])
+        with container(self._client, self.image, **settings) as name:
+            self._pass_through(name, step)
+            stages.check(self._wait(name), step, self._request)
+            yield name
+
+    def _pass_through(self, name: str, step: BuildStep) -> None:
+        """Upload /.orch through the API. A bind mount would fail if the daemon is on another machine."""
+        with files.scratch(self._request.host.temporary) as work, (work / "tar").open("w+b") as stream:
+            work.chmod(0o700)
+            large = build_dir.prepare(work / "bench", step, self._request)
+            (work / "bench" / Path(build_dir.OUT).name).mkdir()
+            with tarfile.open(fileobj=stream, mode="w") as archive:
+                for path, source in {BUILD_DIR: work / "bench", **large}.items():
+                    archive.add(source.resolve(), path, filter=as_root)
+            stream.seek(0)
+            self._client.put_archive(name, "/", stream)
+
+    def _wait(self, name: str) -> Completed:
+        task = self._request.task
+        lines, clock = Lines(task.log), Deadline(task.seconds_left(), task.silence)
+        output = self._client.attach(name, stream=True, logs=True)
+
+        def read() -> None:
+            for chunk in filter(None, output):
+                lines.feed(chunk)
+                clock.heard()
+
+        with ThreadPoolExecutor(1) as pool:
+            reading = pool.submit(read)
+            try:
+                self._client.start(name)
+                while not (reading.done() or clock.is_up()):
+                    task.sleep(0.02)
+                timed_out = not reading.done()
+            finally:
+                with contextlib.suppress(OSError, AttributeError, docker.errors.DockerException):
+                    output.close()
+        lines.feed(b"")
+        status = 143 if timed_out else self._client.wait(name)["StatusCode"]
+        return Completed(status, tuple(lines.tail), timed_out=timed_out)

@@ -1,0 +1,53 @@
+"""Defines what an engine is asked to build, and what it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.model.recipe import Recipe
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildRequest:
+    id: str
+    image: str
+    recipe: Recipe
+    root: Path  # the directory that relative paths start from
+    work: Path  # an empty directory on the file system of `images/`, for the SIF and other outputs
+    host: Host
+    task: Task
+    cpus: int
+    memory: int  # bytes
+    credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
+    may_bootstrap: bool = True
+    generation: str = ""  # the cache namespace: only steps that were cached in it are reused
+    network: str | None = None  # the Docker network
+
+    @property
+    def sif(self) -> Path:
+        return self.work / "image.sif"
+
+    @property
+    def inventory(self) -> Path:
+        """Return the path of the list of installed packages."""
+        return self.work / "inventory"
+
+    @property
+    def exports(self) -> Path:
+        """Return the directory that receives the files that the stages export."""
+        return self.work / "exports"
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildResult:
+    location: str  # the SIF in the work directory, or the Docker tag
+    digest: str
+    size: int
+    base: str
+    steps: tuple[tuple[str, float], ...] = ()
+    space: tuple[tuple[str, int], ...] = ()
+    sif: Path | None = None  # the file to move into `images/`, if the image is a SIF

@@ -1,0 +1,79 @@
+"""Turns any kind of base into a plain directory."""
+
+from __future__ import annotations
+
+import os
+import stat
+from pathlib import Path
+
+from orchestrator.engines.request import BuildRequest
+from orchestrator.errors import InputError
+from orchestrator.host import files
+from orchestrator.host.archive import unpack
+from orchestrator.host.machine import require_space
+from orchestrator.images import bases
+from orchestrator.images.sif.read import file_tree
+from orchestrator.images.sif.read.squashfs import Inode
+from orchestrator.model.recipe import is_local
+from orchestrator.tools.apptainer import Apptainer
+
+_CHUNK = 1 << 22
+_A_SLIM_BASE = 200_000_000  # The real size of a registry's image is known only after the download.
+
+
+def import_base(base: str, tree: Path, order: BuildRequest) -> None:
+    """Unpack a base into `tree`, which must not exist. `base` is a path or a registry reference."""
+    kind, path = bases.kind_of(base, order.root), order.root / base
+    if kind == "rootfs":
+        with path.open("rb") as stream:
+            unpack(stream, tree, base, order.task.check_cancelled)
+    elif kind == "folder":
+        argv: list[str | Path] = ["cp", "-RH", "--preserve=mode,timestamps,links", path, tree]
+        order.task.run(argv).check(f"copying {base}")
+    elif kind == "sif":
+        with file_tree.sif(path) as image:
+            if image.unread:
+                fix = "unpack it with 'apptainer build --sandbox', and name the directory"
+                raise InputError(f"{base} has an {image.unread[0]} overlay, which orch cannot read", fix=fix)
+            _extract(image.root, tree, order)
+    else:
+        _convert(base, kind, tree, order)
+
+
+def _extract(entry: file_tree.TreeEntry, target: Path, request: BuildRequest) -> None:
+    """Extract an entry. Each name is new in a new directory, so no symlink can redirect a write."""
+    request.task.check_cancelled()
+    if stat.S_ISLNK(entry.mode):
+        target.symlink_to(entry.target())
+    elif stat.S_ISDIR(entry.mode):
+        target.mkdir()
+        for name in entry.names():
+            if "/" not in name and name not in ("", ".", "..") and (child := entry.child(name)):
+                _extract(child, target / name, request)
+        target.chmod(stat.S_IMODE(entry.mode) | stat.S_IRUSR | stat.S_IXUSR)
+    elif stat.S_ISREG(entry.mode) and isinstance(entry, Inode):
+        with target.open("xb") as out:
+            out.writelines(entry.read(offset, _CHUNK) for offset in range(0, entry.size, _CHUNK))
+        target.chmod(stat.S_IMODE(entry.mode) | stat.S_IRUSR)
+        os.utime(target, (entry.mtime, entry.mtime))  # bytecode is valid only for its source's time
+
+
+def _convert(base: str, kind: bases.BaseKind, tree: Path, request: BuildRequest) -> None:
+    apptainer = Apptainer.find(request.host, request.task)
+    with files.scratch(request.host.temporary) as temporary:
+        require_space(temporary, 2 * (request.root / base).stat().st_size if is_local(base) else _A_SLIM_BASE)
+        # Apptainer's own cache has no locks, and the result is cached as a layer anyway.
+        options = ["--sandbox", "--fix-perms", "--disable-cache"]
+        if is_local(base):
+            (temporary / "base").symlink_to(
+                request.root / base
+            )  # a colon in the real path would be read as a tag
+            source = f"{kind}:base"
+        else:
+            source = f"{kind}://{base.removeprefix('oras://')}"
+            options += ["--no-https"] if bases.is_loopback(base) else []
+        # A site's modules set binds for which the base has no mount point.
+        environment = {name: value for name, value in apptainer.env.items() if "_BIND" not in name}
+        environment |= dict.fromkeys(("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR"), str(temporary))
+        argv: list[str | Path] = [apptainer.program, "build", *options, tree, source]
+        request.task.run(argv, env=environment, cwd=temporary).check(f"fetching the base {base}")

@@ -1,0 +1,119 @@
+"""Makes a Debian base from its packages, for hosts that reach a package mirror but no registry.
+
+The host's apt resolves and downloads, with private directories, so the archive's signature is checked against
+the host's keys and nothing is installed on the host.
+"""
+
+from __future__ import annotations
+
+import os
+import tarfile
+from pathlib import Path
+
+from orchestrator.engines.apptainer import rootless
+from orchestrator.errors import HostError
+from orchestrator.host import digests, files, passthrough
+from orchestrator.host.archive import as_root
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.model.recipe import BUILD_DIR
+
+_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+_UNPACK = """
+for deb in "$1"/*.deb; do
+    dpkg-deb --fsys-tarfile "$deb" | tar -xpC "$2" --keep-directory-symlink --no-same-owner
+done
+"""
+_CONFIGURE = f"""
+export DEBIAN_FRONTEND=noninteractive
+dpkg --install --force-depends --force-unsafe-io --log=/dev/null {BUILD_DIR}/*.deb
+find /usr/share/doc /usr/share/man /usr/share/info /usr/share/locale ! -type d ! -name copyright -delete
+rm -f /var/cache/debconf/*-old /var/lib/dpkg/*-old
+"""
+
+
+def bootstrap(release: str, host: Host, task: Task) -> Path:
+    """Return a tar file of the root file system, and create it on first use."""
+    target = host.home / "bases" / f"debian-{release}.tar"
+    with files.locked(target.with_suffix(".lock"), waiting=task.check_cancelled):
+        if not _is_whole(target, host):
+            task.step(f"bootstrap Debian {release}")
+            with files.scratch(target.parent) as work:
+                debs = _download(release, work / "apt", host, task)
+                _install(release, debs, work, host, task)
+                with tarfile.open(work / "base.tar", "w", format=tarfile.GNU_FORMAT) as archive:
+                    archive.add(work / "tree", ".", filter=as_root)
+                files.write(target.with_suffix(".sha256"), files.digest(work / "base.tar"))
+                (work / "base.tar").replace(target)
+    return target
+
+
+def _is_whole(target: Path, host: Host) -> bool:
+    try:
+        return digests.of_file(target, host) == target.with_suffix(".sha256").read_text(errors="replace")
+    except FileNotFoundError:
+        return False
+
+
+def _download(release: str, state: Path, host: Host, task: Task) -> Path:
+    mirror = passthrough.debian_mirror(host)
+    if not (mirror and host.which("apt-get") and host.which("dpkg-deb") and os.path.exists(_KEYRING)):
+        raise HostError(
+            "the registry cannot be reached, and making the base from Debian's packages needs a host with "
+            "apt, debian-archive-keyring and a Debian mirror (its own, or ORCH_DEBIAN_MIRROR)",
+            fix="set https_proxy, or fetch the base on another machine and name its file in 'base:'",
+        )
+    for name in ("archives/partial", "lists/partial", "empty"):
+        (state / name).mkdir(parents=True)
+    (state / "status").touch()
+    (state / "sources.list").write_text(f"deb [signed-by={_KEYRING}] {mirror} {release} main\n")
+    proxies = task.run(["apt-config", "dump", "Acquire::http::Proxy", "Acquire::https::Proxy"], capture=True)
+    settings = {
+        **{f"Dir::{name}": state for name in ("Cache", "State", "Etc", "Log")},
+        **{f"Dir::Etc::{name}parts": state / "empty" for name in ("", "source", "preferences", "trusted")},
+        "Dir::State::status": state / "status",
+        "APT::Sandbox::User": "root",
+        "APT::Update::Error-Mode": "any",
+        "Acquire::Languages": "none",
+        "Acquire::Retries": "2",
+    }
+    if bundle := passthrough.ca_bundle(host):
+        settings["Acquire::https::CaInfo"] = bundle
+    (state / "config").write_text(
+        "".join(f'{key} "{value}";\n' for key, value in settings.items()) + proxies.stdout
+    )
+    environment = passthrough.client_environment(host) | {"APT_CONFIG": str(state / "config"), "LC_ALL": "C"}
+    # Before Debian 13, a package must declare that /usr is merged, or apt adds a converter and all of Perl.
+    packages = ["?essential", "apt", "mawk", *(["usr-is-merged"] if release == "bookworm" else [])]
+    task.run(["apt-get", "-q", "update"], env=environment).check("reading the Debian archive")
+    argv = ["apt-get", "-q", "install", "--yes", "--download-only", "--no-install-recommends", *packages]
+    task.run(argv, env=environment).check("downloading Debian's packages")
+    return state / "archives"
+
+
+def _install(release: str, debs: Path, work: Path, host: Host, task: Task) -> None:
+    tree = work / "tree"
+    for name in ("usr/bin", "usr/sbin", "usr/lib", "usr/lib64", "proc", "sys", "dev", BUILD_DIR[1:]):
+        (tree / name).mkdir(parents=True)
+    for name in ("bin", "sbin", "lib", "lib64"):
+        (tree / name).symlink_to(f"usr/{name}")
+    task.run(["sh", "-ec", _UNPACK, "sh", debs, tree]).check("unpacking Debian's packages")
+    # The mirror belongs to the host, so the base names only the file in which a build will find it.
+    sources = (
+        f"Types: deb\nURIs: mirror+file:{BUILD_DIR}/debian-mirror\nSuites: {release}\nComponents: main\n"
+    )
+    slim = [f"path-exclude /usr/share/{name}/*\n" for name in ("doc", "man", "info", "locale")]
+    for name, text, mode in (
+        ("etc/apt/sources.list.d/debian.sources", f"{sources}Signed-By: {_KEYRING}\n", 0o644),
+        ("etc/dpkg/dpkg.cfg.d/slim", "".join(slim) + "path-include /usr/share/doc/*/copyright\n", 0o644),
+        ("usr/sbin/policy-rc.d", "#!/bin/sh\nexit 101\n", 0o755),  # Packages must not start services.
+        ("var/lib/dpkg/status", "", 0o644),
+    ):
+        (tree / name).write_text(text)
+        (tree / name).chmod(mode)
+    sandbox = rootless.detect(host)
+    done = sandbox.enter(
+        work, None, task, argv=["/bin/sh", "-ec", _CONFIGURE], binds=[(debs, BUILD_DIR, False)]
+    )
+    done.check("configuring Debian's packages")
+    (tree / BUILD_DIR[1:]).rmdir()

@@ -1,0 +1,117 @@
+"""Runs a Recipe's stages and steps, on either engine."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
+
+from orchestrator.engines.build_dir import OUT, SOURCE, BuildStep
+from orchestrator.engines.request import BuildRequest
+from orchestrator.errors import OrchError
+from orchestrator.host import digests
+from orchestrator.host.process import Completed
+from orchestrator.model import scripts, shell
+from orchestrator.model.recipe import BUILD_DIR, Copy, Env, Stage
+
+
+class StageBuilder(Protocol):
+    """Builds one stage, starting from its base."""
+
+    base: str  # a description of the base that was really used
+
+    def apply(self, job: BuildStep, upcoming: Sequence[BuildStep]) -> bool:
+        """Add the step's changes, and run it unless they are cached. Return whether it ran."""
+
+    def collect(self, job: BuildStep, into: Path) -> None:
+        """Run a step, save what it writes to OUT, and discard its other changes."""
+
+
+Builder = TypeVar("Builder", bound=StageBuilder)
+
+
+def _key(step: BuildStep, request: BuildRequest) -> str:
+    copied = digests.of_path(step.source, request.host) if step.source else ""
+    used = scripts.used_by("\n".join((step.script, *step.files.values())))
+    return digests.of(step.script, step.exports, step.files, copied, used)
+
+
+def check(done: Completed, job: BuildStep, order: BuildRequest) -> None:
+    """Raise unless the step's result may be cached."""
+    fix = "check the log to see where it hung; 'timeout' in the matrix, or --timeout, allows more time"
+    done.check(f"step '{job.title}'", fix=fix if done.timed_out else "")
+    if job.source and job.key != _key(job, order):
+        raise OrchError(f"{job.source} changed while it was being copied", fix="build again")
+
+
+class StageRunner(Generic[Builder]):
+    def __init__(self, order: BuildRequest, begin: Callable[[Stage], Builder]) -> None:
+        self.timings: list[tuple[str, float]] = []
+        self._request = order
+        self._begin = begin
+        self._builders: dict[str, Builder] = {}
+
+    def run(self) -> Builder:
+        """Build every stage, and return the last one."""
+        request = self._request
+        for stage in request.recipe.stages:
+            start = time.monotonic()
+            builder = self._builders[stage.name] = self._begin(stage)
+            self.timed(f"base {stage.base}", start)
+            steps = self._steps(stage)
+            for index, step in enumerate(steps):
+                start = time.monotonic()
+                ran = builder.apply(step, steps[index + 1 :])
+                if not ran:
+                    request.task.log(f"cached: {step.title}")
+                self.timed(step.title + ("" if ran else " (cached)"), start)
+            if stage.export:
+                exported = self._fetch(stage.name, stage.export)
+                shutil.copytree(exported, request.exports, symlinks=True, dirs_exist_ok=True)
+        builder.collect(
+            BuildStep(title="inventory", script=f"{BUILD_DIR}/inventory {OUT}"), request.inventory
+        )
+        return builder
+
+    def timed(self, title: str, start: float) -> None:
+        self.timings.append((title, round(time.monotonic() - start, 2)))
+
+    def _steps(self, stage: Stage) -> list[BuildStep]:
+        steps, exports = [], []
+        for action in shell.actions(self._request.recipe, stage):
+            if isinstance(action, Env):
+                exports.append(shell.export(action))
+                continue
+            if isinstance(action, Copy):
+                step = self._copying(action)
+            else:
+                step = BuildStep(
+                    title=action.title,
+                    script=action.script,
+                    exports=tuple(exports),
+                    files=action.files,
+                    installer=action.installer,
+                    download=action.download,
+                    wheels=action.wheels,
+                )
+            steps.append(replace(step, key=_key(step, self._request)))
+        return steps
+
+    def _copying(self, step: Copy) -> BuildStep:
+        source = (
+            self._fetch(step.stage, step.source)
+            if step.stage
+            else (self._request.root / step.source).resolve()
+        )
+        return BuildStep(title=f"copy {step.source}", script=shell.copying(step, SOURCE), source=source)
+
+    def _fetch(self, stage: str, path: str) -> Path:
+        directory = self._request.work / f"from-{digests.of(stage, path)[:12]}"
+        if not directory.exists():
+            script = shlex.join([f"{BUILD_DIR}/copy", f"--from={path}", f"--to={OUT}/item"])
+            self._builders[stage].collect(BuildStep(title=f"fetch {path}", script=script), directory)
+        return directory / "item"

@@ -1,0 +1,29 @@
+"""Infers a base image's operating system from its name."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from orchestrator.facts.tables import load_table
+from orchestrator.model.recipe import is_local
+
+
+@dataclass(frozen=True)
+class System:
+    title: str
+    glibc: str
+    codename: str = ""  # only systems that use apt have one
+    gcc: str = ""  # the major version of its default compiler
+
+
+@lru_cache(maxsize=256)
+def system_of(base: str) -> System | None:
+    """Return the base's operating system, or None for a file or a name that does not identify one."""
+    if is_local(base):
+        return None
+    for system in load_table("bases")["system"]:
+        if re.search(system["pattern"], base.partition("@")[0]):
+            return System(system["title"], system["glibc"], system.get("codename", ""), system.get("gcc", ""))
+    return None

@@ -1,0 +1,1 @@
+"""Gives access to the machine that orch runs on: its files, processes, settings and GPUs."""

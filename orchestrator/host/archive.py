@@ -1,0 +1,119 @@
+"""Extracts a tar archive so that no member name or symlink can place a file outside the target."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import shutil
+import stat
+import tarfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+from orchestrator.errors import InputError
+from orchestrator.host import files
+
+_MAX_LINKS = 40
+
+
+def inside(root: Path, path: str) -> Path:
+    """Resolve `path` as if `root` were /, as after a chroot. The result contains no symlinks."""
+    done: list[str] = []
+    todo = path.split("/")[::-1]
+    links = 0
+    while todo:
+        part = todo.pop()
+        if part == "..":
+            done = done[:-1]
+        elif part not in ("", "."):
+            here = os.path.join(root, *done, part)
+            if not os.path.islink(here):
+                done.append(part)
+                continue
+            if (links := links + 1) > _MAX_LINKS:
+                raise InputError(f"there is a symlink loop in the path {path}", fix="create the base again")
+            target = os.readlink(here)
+            done = [] if target.startswith("/") else done
+            todo += target.split("/")[::-1]
+    return root.joinpath(*done)
+
+
+def as_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """Make root the owner of a member. This is a filter for writing a tar archive."""
+    member.uid = member.gid = 0
+    member.uname = member.gname = "root"
+    return member
+
+
+def unpack(stream: IO[bytes], root: Path, name: str, tick: Callable[[], None]) -> None:
+    """Extract a tar stream into `root`.
+
+    Owners and device nodes are dropped, and every file stays readable by the current user. `tick` may raise
+    to give up.
+    """
+    root.mkdir(parents=True, exist_ok=True)
+    try:
+        with tarfile.open(fileobj=stream, mode="r|*", bufsize=1 << 16) as archive:
+            _members(archive, root, name, tick)
+    except (tarfile.TarError, EOFError, zlib.error, OverflowError) as error:
+        fix = "download it again; a tar archive may be uncompressed, or compressed with gzip, bzip2 or xz"
+        raise InputError(f"{name} is not a complete tar archive: {error}", fix=fix) from None
+
+
+def _members(archive: tarfile.TarFile, root: Path, name: str, tick: Callable[[], None]) -> None:
+    parents: dict[str, Path] = {}
+    directories: list[tuple[str, tarfile.TarInfo]] = []
+
+    def place(member_name: str) -> Path:
+        if ".." in member_name.split("/"):
+            raise InputError(
+                f"{name} has a member that points outside the archive: {member_name}",
+                fix="create the archive again",
+            )
+        parent, last = posixpath.split(posixpath.normpath("/" + member_name))
+        if parent not in parents:
+            parents[parent] = inside(root, parent)
+            parents[parent].mkdir(parents=True, exist_ok=True)
+        return parents[parent] / last
+
+    for member in archive:
+        tick()
+        target = place(member.name)
+        if member.isdir():
+            directories.append((member.name, member))
+            if not (target.is_symlink() or target.is_dir()):
+                target.unlink(missing_ok=True)
+                target.mkdir()
+        elif not (member.ischr() or member.isblk() or target == root):
+            if os.path.lexists(target):
+                files.remove(target)
+                parents.clear()
+            if member.issym():
+                target.symlink_to(member.linkname)
+                parents.clear()  # a path that was resolved earlier may now point elsewhere
+            elif member.islnk():
+                if not os.path.lexists(first := place(member.linkname)):
+                    raise tarfile.ReadError(f"{member.name} is a hard link to a missing file")
+                os.link(first, target, follow_symlinks=False)
+            else:
+                _write(archive, member, target)
+    # Set directory modes last, deepest first, because a directory may be read-only.
+    for path, member in sorted(directories, key=lambda directory: directory[0], reverse=True):
+        if (directory := place(path)).is_dir() and not directory.is_symlink():
+            _stamp(directory, member, stat.S_IRUSR | stat.S_IXUSR)
+
+
+def _write(archive: tarfile.TarFile, member: tarfile.TarInfo, target: Path) -> None:
+    if source := archive.extractfile(member):
+        with target.open("xb") as out:
+            shutil.copyfileobj(source, out, 1 << 20)
+    else:
+        os.mkfifo(target)
+    _stamp(target, member, stat.S_IRUSR)
+
+
+def _stamp(path: Path, member: tarfile.TarInfo, at_least: int) -> None:
+    path.chmod(stat.S_IMODE(member.mode) | at_least)
+    os.utime(path, (member.mtime, member.mtime))

@@ -1,0 +1,137 @@
+"""Provides file operations that are safe when orch is killed or runs alongside another orch."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import shutil
+import stat
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+
+def digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return "sha256:" + hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def text_or_nothing(path: Path) -> str:
+    """Return the text of a host file, or an empty string if it is missing or unreadable."""
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def stamp(path: Path) -> str:
+    """Return a string that changes whenever the file is written or replaced."""
+    status = path.stat()
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+@contextlib.contextmanager
+def locked(path: Path, *, shared: bool = False, waiting: Callable[[], None] | None = None) -> Iterator[None]:
+    """Hold a lock that the kernel releases when its holder dies.
+
+    `waiting` is called repeatedly while another process holds the lock, and may raise to give up.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+") as stream:
+        while not _try_lock(stream.fileno(), shared):
+            if waiting:
+                waiting()
+            time.sleep(0.02)
+        yield
+
+
+@contextlib.contextmanager
+def locked_if_free(path: Path) -> Iterator[bool]:
+    """Try to take the lock like `locked`, but yield False immediately if another process holds it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+") as stream:
+        yield _try_lock(stream.fileno())
+
+
+def _try_lock(descriptor: int, shared: bool = False) -> bool:
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def scratch(parent: Path) -> Iterator[Path]:
+    """Yield a temporary directory inside `parent`, after clearing those left by killed processes."""
+    parent.mkdir(parents=True, exist_ok=True)
+    sweep(parent)
+    while True:
+        directory = parent / f".scratch-{os.urandom(6).hex()}"
+        directory.mkdir()
+        # Another process may sweep the directory away before this one has locked it.
+        with contextlib.suppress(FileNotFoundError):
+            owner = (directory / ".owner").open("w")
+            if _try_lock(owner.fileno()) and (directory / ".owner").exists():
+                break
+            owner.close()
+    try:
+        yield directory
+    finally:
+        remove(directory)
+        owner.close()
+
+
+def sweep(parent: Path) -> None:
+    """Remove the scratch directories that no running process holds."""
+    for directory in parent.glob(".scratch-*"):
+        with contextlib.suppress(OSError), (directory / ".owner").open("a") as owner:
+            if _try_lock(owner.fileno()):
+                remove(directory)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path, and rename it to `path` if the block succeeds."""
+    with scratch(path.parent) as directory:
+        yield directory / path.name
+        (directory / path.name).replace(path)
+
+
+def write(path: Path, content: str | bytes, *, executable: bool = False) -> None:
+    write_all(path.parent, {path.name: content}, executable=executable)
+
+
+def write_all(folder: Path, contents: Mapping[str, str | bytes], *, executable: bool = False) -> None:
+    """Write several files. Each file is replaced atomically."""
+    with scratch(folder) as staging:
+        for name, content in contents.items():
+            descriptor = os.open(staging / name, os.O_WRONLY | os.O_CREAT, 0o777 if executable else 0o666)
+            with open(descriptor, "wb") as stream:
+                stream.write(content.encode() if isinstance(content, str) else content)
+        for name in contents:
+            (staging / name).replace(folder / name)
+
+
+def remove(path: Path) -> None:
+    """Remove as much of a file or tree as possible, even directories without permissions.
+
+    Symlinks are not followed.
+    """
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():
+        _open_up(str(path))
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _open_up(directory: str) -> None:
+    with contextlib.suppress(OSError):
+        os.chmod(directory, stat.S_IRWXU)
+        for entry in list(os.scandir(directory)):
+            if entry.is_dir(follow_symlinks=False):
+                _open_up(entry.path)

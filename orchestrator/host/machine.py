@@ -1,0 +1,165 @@
+"""Describes the machine that orch runs on: its environment, directories and available resources."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import unquote
+
+import platformdirs
+
+from orchestrator.errors import HostError
+from orchestrator.host import files
+from orchestrator.parsing.units import format_size
+
+_SECRET_NAME = re.compile(
+    "TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY", re.I
+)
+_USERINFO = re.compile(r"(?<=://)[^/\s]+@")
+_IN_QUERY = re.compile(r"([?&][\w-]*(?:token|key|secret|password|signature|credential)=)[^&\s'\")]+", re.I)
+_SHORTEST_SECRET = 6  # redacting a shorter one would garble ordinary words
+
+
+@dataclass(frozen=True)
+class Host:
+    environ: Mapping[str, str]
+
+    @classmethod
+    def current(cls) -> Host:
+        return cls(dict(os.environ))
+
+    @cached_property
+    def home(self) -> Path:
+        """The directory for caches and private tools."""
+        return (
+            Path(self.environ.get("ORCH_HOME") or platformdirs.user_cache_dir("orch")).expanduser().resolve()
+        )
+
+    @property
+    def downloads(self) -> Path:
+        """The cache for packages and build tools. A build sees it as $ORCH_CACHE."""
+        return self.home / "downloads"
+
+    @property
+    def downloads_lock(self) -> Path:
+        return self.home / "downloads.lock"
+
+    def using_downloads(self) -> contextlib.AbstractContextManager[None]:
+        """Prevent `orch clean` from removing downloads, bootstrapped bases and Docker's cached steps."""
+        return files.locked(self.downloads_lock, shared=True)
+
+    @property
+    def temporary(self) -> Path:
+        """The directory for large files that are removed when the command ends."""
+        return Path(self.environ.get("APPTAINER_TMPDIR") or self.home / "tmp").absolute()
+
+    def which(self, program: str) -> str | None:
+        return shutil.which(program, path=self.environ.get("PATH", os.defpath))
+
+    def rocm(self, release: str, system: Path = Path("/")) -> Path | None:
+        """Find an installation of exactly this ROCm release, from a loaded module or in /opt."""
+        loaded = [Path(self.environ[name]) for name in ("ROCM_PATH", "ROCM_HOME") if self.environ.get(name)]
+        for directory in (*loaded, *sorted(system.glob("opt/rocm*"))):
+            stated = files.text_or_nothing(directory / ".info/version") or directory.resolve().name
+            if stated.removeprefix("rocm-").partition("-")[0] == release and (directory / "lib").is_dir():
+                return directory.resolve()
+        return None
+
+    @cached_property
+    def cpus(self) -> int:
+        """The number of cores that orch may use, as limited by affinity, cgroups and the Slurm allocation."""
+        limits = [len(os.sched_getaffinity(0)), *self._numbers("SLURM_CPUS_PER_TASK")]
+        for quota, period in (text.split() for text in _cgroup_values("", "cpu.max")):
+            if quota.isdigit():
+                limits.append(int(quota) // int(period))
+        return max(min(limits), 1)
+
+    @cached_property
+    def memory(self) -> int:
+        """The bytes of memory that orch may use, as limited by the machine, cgroups and Slurm."""
+        cgroups = (*_cgroup_values("", "memory.max"), *_cgroup_values("memory", "memory.limit_in_bytes"))
+        return min(
+            [
+                os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+                *(int(text) for text in cgroups if text.isdigit()),
+                *(megabytes << 20 for megabytes in self._numbers("SLURM_MEM_PER_NODE")),
+                *(megabytes * self.cpus << 20 for megabytes in self._numbers("SLURM_MEM_PER_CPU")),
+            ]
+        )
+
+    def _numbers(self, name: str) -> list[int]:
+        value = self.environ.get(name, "")
+        return [int(value)] if value.isdecimal() and int(value) else []
+
+    def redact(self, text: str) -> str:
+        """Hide the passwords in URLs and the values of variables that hold secrets."""
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return _IN_QUERY.sub(r"\1***", _USERINFO.sub("***@", text))
+
+    @cached_property
+    def _secrets(self) -> list[str]:
+        found = set()
+        for name, value in self.environ.items():
+            if _SECRET_NAME.search(name) and not value.isdigit():
+                found.add(value)
+            for userinfo in _USERINFO.findall(value):
+                password = userinfo[:-1].split(":", 1)[-1]
+                found |= {password, unquote(password)}
+        return sorted((secret for secret in found if len(secret) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+
+def _cgroup_values(controller: str, name: str) -> Iterator[str]:
+    """Yield the contents of the file `name` in this process's cgroup and its ancestors.
+
+    The paths of cgroup v2 have no controller name.
+    """
+    top = Path("/sys/fs/cgroup", controller)
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controller in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                for group in (own, *own.parents):
+                    with contextlib.suppress(OSError):
+                        yield (top / group / name).read_text().strip()
+
+
+def file_system(path: Path) -> str:
+    """Return the type of the file system that holds or would hold `path`, such as ext4, tmpfs or nfs."""
+    path = path.resolve()
+    best, kind = Path("/"), ""
+    for line in Path("/proc/self/mounts").read_text(errors="surrogateescape").splitlines():
+        _, point, candidate, *_ = line.split(" ")
+        mounted = Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point))
+        if path.is_relative_to(mounted) and mounted.is_relative_to(best):
+            best, kind = mounted, candidate
+    return kind
+
+
+def is_networked(kind: str) -> bool:
+    return kind.startswith(
+        ("nfs", "lustre", "gpfs", "beegfs", "cifs", "smb", "ceph", "panfs", "dvs", "fuse.sshfs")
+    )
+
+
+def free_bytes(path: Path) -> int:
+    return shutil.disk_usage(
+        next(directory for directory in (path, *path.parents) if directory.exists())
+    ).free
+
+
+def require_space(path: Path, needed: int) -> None:
+    if (free := free_bytes(path)) < needed:
+        place = next(directory for directory in (path, *path.parents) if ".scratch-" not in str(directory))
+        raise HostError(
+            f"{place} has {format_size(free)} free, and this needs about {format_size(needed)}",
+            fix="free space with 'orch clean --all', or move the cache (ORCH_HOME), the temporary files "
+            "(APPTAINER_TMPDIR) or the project to a larger disk",
+        )

@@ -1,0 +1,120 @@
+"""Collects the host settings that pass through to a build: CA bundle, proxies, mirrors, credentials."""
+
+from __future__ import annotations
+
+import configparser
+import contextlib
+import re
+import string
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from urllib.parse import unquote
+
+from orchestrator.host import files
+from orchestrator.host.machine import Host
+
+_PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy")
+_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
+_CA_FILES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+)
+_PASSED_ON = re.compile(r"UV_(HTTP_TIMEOUT|HTTP_RETRIES|INDEX_STRATEGY|INSECURE_HOST)|PIP_TRUSTED_HOST")
+
+
+def ca_bundle(host: Host) -> Path | None:
+    names = (*(host.environ.get(name) for name in _CA_VARIABLES), *_CA_FILES)
+    return next((Path(name) for name in names if name and Path(name).is_file()), None)
+
+
+def variables(host: Host) -> dict[str, str]:
+    """Return the proxy and mirror variables, under the names that each client reads."""
+    passed_through = {name: value for name, value in host.environ.items() if _PASSED_ON.fullmatch(name)}
+    for name in _PROXIES:
+        if value := host.environ.get(name) or host.environ.get(name.upper()):
+            passed_through[name] = passed_through[name.upper()] = value
+    pip = _pip_settings(host)
+    for key, own_names in (
+        ("index-url", ("UV_DEFAULT_INDEX", "UV_INDEX_URL")),
+        ("extra-index-url", ("UV_INDEX", "UV_EXTRA_INDEX_URL")),
+    ):
+        name = key.upper().replace("-", "_")
+        given = (*(host.environ.get(each) for each in (*own_names, f"PIP_{name}")), pip.get(key))
+        # An index that is a directory on the host is not visible inside a build.
+        if urls := re.findall(r"https?://\S+", next(filter(None, given), "")):
+            passed_through[f"UV_{name}"] = passed_through[f"PIP_{name}"] = " ".join(urls)
+    if trusted := host.environ.get("PIP_TRUSTED_HOST") or pip.get("trusted-host"):
+        passed_through.setdefault("UV_INSECURE_HOST", " ".join(trusted.split()))
+    if alias := host.environ.get("CONDA_CHANNEL_ALIAS") or _condarc_alias(host):
+        passed_through["CONDA_CHANNEL_ALIAS"] = alias.rstrip("/")
+    return passed_through
+
+
+def client_environment(host: Host) -> dict[str, str]:
+    """Return the environment for uv, git and the conda client on the host.
+
+    It has the same mirrors and CA bundle that are passed through to a build.
+    """
+    ours = ("UV_", "PYTHON", "VIRTUAL_ENV", "CONDA_")
+    environment = {name: value for name, value in host.environ.items() if not name.startswith(ours)}
+    if bundle := ca_bundle(host):
+        environment["SSL_CERT_FILE"] = str(bundle)
+    return environment | variables(host) | {"UV_NO_CONFIG": "1", "GIT_TERMINAL_PROMPT": "0"}
+
+
+def netrc(host: Host, credentials: Mapping[str, str]) -> str:
+    """Return netrc text that holds `credentials`, followed by the user's own netrc file.
+
+    `credentials` maps a server to `user:password`, in which `${NAME}` refers to a variable.
+    """
+    lines = []
+    for server, userinfo in credentials.items():
+        user, _, password = unquote(string.Template(userinfo).safe_substitute(host.environ)).partition(":")
+        lines.append(f"machine {server} login {_quoted(user)} password {_quoted(password)}\n")
+    return "".join(lines) + files.text_or_nothing(
+        Path(host.environ.get("NETRC") or _user_directory(host) / ".netrc")
+    )
+
+
+def _quoted(word: str) -> str:
+    return '"' + re.sub(r'(["\\])', r"\\\1", word) + '"'
+
+
+def debian_mirror(host: Host) -> str | None:
+    """Return ORCH_DEBIAN_MIRROR, or else the Debian archive that the host's apt uses."""
+    return host.environ.get("ORCH_DEBIAN_MIRROR") or next(_debian_sources(), None)
+
+
+def _debian_sources() -> Iterator[str]:
+    for path in (Path("/etc/apt/sources.list"), *sorted(Path("/etc/apt/sources.list.d").glob("debian*"))):
+        text = files.text_or_nothing(path)
+        for listed in re.findall(r"^[^#\n]*mirror\+file:(?://)?(/\S+)", text, re.M):
+            text += "\n" + files.text_or_nothing(Path(listed))
+        yield from re.findall(r"^[^#\n]*?(https?://\S+/debian)/?(?:\s|$)", text, re.M)
+
+
+def _pip_settings(host: Host) -> dict[str, str]:
+    user = _user_directory(host)
+    config = Path(host.environ.get("XDG_CONFIG_HOME") or user / ".config")
+    parser = configparser.RawConfigParser(strict=False)
+    for path in (
+        "/etc/pip.conf",
+        user / ".pip/pip.conf",
+        config / "pip/pip.conf",
+        host.environ.get("PIP_CONFIG_FILE"),
+    ):
+        with contextlib.suppress(configparser.Error):
+            parser.read_string(files.text_or_nothing(Path(path)) if path else "")
+    sections = (parser[name] for name in ("global", "install") if name in parser)
+    return {key.replace("_", "-"): value for section in sections for key, value in section.items()}
+
+
+def _condarc_alias(host: Host) -> str | None:
+    text = files.text_or_nothing(Path(host.environ.get("CONDARC") or _user_directory(host) / ".condarc"))
+    found = re.search(r"""^channel_alias:\s*["']?([^\s"']+)""", text, re.M)
+    return found[1] if found else None
+
+
+def _user_directory(host: Host) -> Path:
+    return Path(host.environ.get("HOME", "/nonexistent"))

@@ -1,0 +1,133 @@
+"""Defines Task, which gives a unit of work its log, progress reporting and cancellation."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from orchestrator.errors import Cancelled
+from orchestrator.host import process
+
+Item = TypeVar("Item")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Event:
+    """A progress event.
+
+    A `step` says what is happening now, a `note` is something that the user must see, and `output` is a line
+    printed by a program.
+    """
+
+    kind: Literal["step", "note", "output", "progress", "done"]
+    subject: str
+    text: str = ""
+
+
+def _ignore(_: object) -> None:
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    subject: str = ""
+    report: Callable[[Event], None] = _ignore
+    redact: Callable[[str], str] = str
+    cancel: threading.Event = field(default_factory=threading.Event)
+    deadline: float | None = None  # on the monotonic clock
+    silence: float | None = None  # seconds without output after which a program is considered hung
+    write: Callable[[str], object] = _ignore
+
+    def log(self, line: str) -> None:
+        self._say("output", "", line)
+
+    def step(self, title: str) -> None:
+        self.check_cancelled()
+        self._say("step", "==> ", title)
+
+    def note(self, text: str) -> None:
+        self._say("note", "note: ", text)
+
+    def progress(self, done: int, total: int) -> None:
+        """Report the number of bytes transferred so far."""
+        self.check_cancelled()
+        self.report(Event("progress", self.subject, f"{done / 1e6:,.0f} of {total / 1e6:,.0f} MB"))
+
+    def _say(self, kind: Literal["step", "note", "output"], prefix: str, text: str) -> None:
+        text = self.redact(text)
+        self.write(f"{prefix}{text}\n")
+        self.report(Event(kind, self.subject, text))
+
+    def check_cancelled(self) -> None:
+        if self.cancel.is_set():
+            raise Cancelled
+
+    def sleep(self, seconds: float) -> None:
+        self.cancel.wait(seconds)
+        self.check_cancelled()
+
+    def seconds_left(self) -> float | None:
+        return None if self.deadline is None else max(self.deadline - time.monotonic(), 0)
+
+    def limited(self, seconds: float | None) -> Task:
+        return self if seconds is None else replace(self, deadline=time.monotonic() + seconds)
+
+    @contextlib.contextmanager
+    def logging_to(self, path: Path) -> Iterator[Task]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w", encoding="utf-8", errors="backslashreplace", buffering=1) as stream:
+            yield replace(self, write=stream.write)
+
+    def run(
+        self,
+        argv: process.Argv,
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+        capture: bool = False,
+    ) -> process.Completed:
+        """Run a program with this task's log, deadline and cancellation."""
+        return process.run(
+            argv,
+            env=env,
+            cwd=cwd,
+            capture=capture,
+            log=self.log,
+            timeout=self.seconds_left(),
+            silence=self.silence,
+            cancel=self.cancel,
+        )
+
+
+def each(
+    task: Task,
+    items: Sequence[Item],
+    subject: Callable[[Item], str],
+    work: Callable[[Item, Task], T],
+    jobs: int = 1,
+) -> list[T]:
+    """Call `work` for each item, `jobs` at a time.
+
+    An interrupt cancels all of them and waits for them to stop.
+    """
+
+    def one(item: Item) -> T:
+        task.check_cancelled()
+        try:
+            return work(item, replace(task, subject=subject(item)))
+        finally:
+            task.report(Event("done", subject(item)))
+
+    with ThreadPoolExecutor(jobs) as pool:
+        try:
+            return list(pool.map(one, items))
+        except BaseException:
+            task.cancel.set()
+            raise

@@ -1,0 +1,1 @@
+"""Names, stores, reads and writes container images."""

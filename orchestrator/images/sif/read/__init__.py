@@ -1,0 +1,1 @@
+"""Reads the files in a SIF or a directory without mounting it."""

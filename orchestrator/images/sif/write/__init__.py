@@ -1,0 +1,1 @@
+"""Compresses layers, and joins them into a SIF."""

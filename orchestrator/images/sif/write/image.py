@@ -1,0 +1,124 @@
+"""Converts a stack of layers (see `listing`), lowest first, into a SIF.
+
+Every table is computed before the first byte is written, so the file is written and hashed in one pass. Its
+timestamps and id derive from its contents, so the same layers produce the same bytes.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import hashlib
+import itertools
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from orchestrator.errors import Cancelled, InputError, did_you_mean
+from orchestrator.host import files
+from orchestrator.host.task import Task
+from orchestrator.images.sif import container
+from orchestrator.images.sif.write import inspection, layer, packed, tables
+from orchestrator.images.sif.write.layout import lay_out
+from orchestrator.images.sif.write.listing import MergedEntry, merge, reporting, scan, walk
+
+_LEVELS = {"gzip": "4", "zstd": "3"}  # for mksquashfs, whose default levels are many times slower
+_CHUNK = 1 << 20
+_CHUNKS_AHEAD = 16
+
+
+@dataclass(frozen=True)
+class Written:
+    digest: str
+    size: int
+    space: tuple[tuple[str, int], ...]  # the largest directories and their uncompressed sizes
+
+
+def write(
+    layers: Sequence[Path],
+    destination: Path,
+    *,
+    definition: str,
+    labels: Mapping[str, str],
+    cancel: threading.Event,
+) -> Written:
+    """Write a gzip SIF from packed layers. `destination` is replaced only by a complete image."""
+    with reporting(f"write {destination}"), contextlib.ExitStack() as stack:
+        stores = [packed.PackedLayer(path, stack.enter_context(packed.opened(path))) for path in layers]
+        indexes = [each.index() for each in stores]
+        nodes = walk(merge([index.listing for index in indexes]))
+        temporary = stack.enter_context(files.replacing(destination))
+        spill = stack.enter_context(temporary.with_name(".fragments").open("w+b"))
+        layout = lay_out(nodes, stores, indexes, spill, cancel)
+        time = _newest(nodes)
+        head, tail = tables.frame(nodes, layout.contents, layout.fragments, layout.end, time)
+        objects = inspection.data_objects(nodes, layers, definition, labels)
+        checksums = b"".join(run.crc.to_bytes(4) for _, run in layout.runs)
+        preamble = container.preamble(objects, layout.end + len(tail), seed=checksums + tail, time=time)
+        data = (chunk for source, run in layout.runs for chunk in source.chunks(run))
+        digest, size = _write_and_hash(itertools.chain([preamble, head], data, [tail]), temporary, cancel)
+        return Written(digest, size, inspection.space(nodes))
+
+
+def write_with_mksquashfs(
+    layers: Sequence[Path],
+    destination: Path,
+    *,
+    compression: str,
+    mksquashfs: Path,
+    definition: str,
+    labels: Mapping[str, str],
+    scratch: Path,
+    task: Task,
+) -> Written:
+    """Write the same files as `write` by way of a merged tree. The layers need not be packed."""
+    if compression not in _LEVELS:
+        raise InputError(
+            f"'{compression}' is not a supported compression", fix=did_you_mean(compression, _LEVELS)
+        )
+    with reporting(f"write {destination}"), files.scratch(scratch.absolute()) as work:
+        nodes = walk(merge([scan(path) for path in layers]))
+        for path in layers:
+            task.check_cancelled()
+            layer.apply(path, work / "root", link=True)
+        packed = work / "root.squashfs"
+        options = ["-comp", compression, "-Xcompression-level", _LEVELS[compression], "-mem", "256M"]
+        options += ["-all-root", "-no-xattrs", "-noappend", "-no-progress", "-exit-on-error"]
+        task.run([mksquashfs, work / "root", packed, *options]).check("mksquashfs")
+        time = _newest(nodes)
+        objects = inspection.data_objects(nodes, layers, definition, labels)
+        with packed.open("r+b") as stream, files.replacing(destination) as temporary:
+            # RHEL 8's mksquashfs has no option to set the superblock's timestamp.
+            magic, inodes, _, *rest = tables.SUPERBLOCK.unpack(stream.read(tables.SUPERBLOCK.size))
+            stream.seek(0)
+            stream.write(tables.SUPERBLOCK.pack(magic, inodes, time, *rest))
+            stream.flush()
+            stream.seek(0)
+            seed = files.digest(packed).encode()
+            preamble = container.preamble(objects, packed.stat().st_size, seed=seed, time=time)
+            data = iter(partial(stream.read, _CHUNK), b"")
+            digest, size = _write_and_hash(itertools.chain([preamble], data), temporary, task.cancel)
+        return Written(digest, size, inspection.space(nodes))
+
+
+def _newest(nodes: Sequence[MergedEntry]) -> int:
+    return max(node.entry.mtime_ns for node in nodes) // 10**9
+
+
+def _write_and_hash(chunks: Iterable[bytes], path: Path, cancel: threading.Event) -> tuple[str, int]:
+    """Write the chunks while a second thread hashes them, and return the digest and the size."""
+    digest = hashlib.sha256()
+    hashing: collections.deque[Future[None]] = collections.deque()
+    with path.open("wb") as out, ThreadPoolExecutor(1) as hasher:
+        for chunk in chunks:
+            if cancel.is_set():
+                raise Cancelled
+            hashing.append(hasher.submit(digest.update, chunk))
+            out.write(chunk)
+            if len(hashing) > _CHUNKS_AHEAD:
+                hashing.popleft().result()
+        size = out.tell()
+    return f"sha256:{digest.hexdigest()}", size

@@ -1,0 +1,170 @@
+"""Writes the superblock and tables of a squashfs 4.0 file system whose data blocks are already placed.
+
+The format follows Linux's fs/squashfs/squashfs_fs.h. The tables are stored uncompressed. That costs about 40
+bytes per file, but positions in a table are simple arithmetic and a lookup in the mounted image decompresses
+nothing. Root owns every file, and there are no extended attributes and no NFS export table.
+"""
+
+from __future__ import annotations
+
+import collections
+import stat
+import struct
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from orchestrator.images.sif.write.listing import LayerEntry, MergedEntry
+
+BLOCK_SIZE = 1 << 17
+UNCOMPRESSED = 1 << 24  # a flag in a block's size word; a word of 0 means a block of zeros
+NO_FRAGMENT = 0xFFFFFFFF
+SUPERBLOCK = struct.Struct("<4s4I6H8Q")
+
+_PAGE = 8192  # tables are split into pages, each preceded by a two-byte length
+_PLAIN_PAGE = 0x8000
+_ABSENT_TABLE = 0xFFFFFFFFFFFFFFFF
+_NO_XATTR = 0xFFFFFFFF
+_GZIP = 1
+_FLAGS = 0x0001 | 0x0040 | 0x0200  # uncompressed tables, duplicates shared, no extended attributes
+_DEVICE_BLOCK = 4096  # a loop device ignores a final partial block
+_GROUP = 64  # names per header (at most 256); a lookup jumps to a header and reads from there
+
+_TYPES = {stat.S_IFDIR: 1, stat.S_IFREG: 2, stat.S_IFLNK: 3, stat.S_IFIFO: 6}
+_EXTENDED = 7  # added to a type
+_INODE = struct.Struct("<4H2I")  # type, permissions, owner, group, mtime, number
+_FILE = struct.Struct("<4I")  # start, fragment, offset, size
+_EXTENDED_FILE = struct.Struct("<3Q4I")  # start, size, bytes in holes, links, fragment, offset, xattr
+_EXTENDED_DIRECTORY = struct.Struct("<4I2HI")  # links, size, page, parent, index entries, offset, xattr
+_HEADER = struct.Struct("<3I")  # directory header: count - 1, inode page, base number; also an index entry
+_NAME = struct.Struct("<HhHH")  # inode's offset, number - base, type, length - 1
+_FRAGMENT = struct.Struct("<Q4s4x")  # start, size word
+
+Identity = tuple[int, int]  # a layer, and an inode in it
+
+
+class Content(NamedTuple):
+    """The location of a regular file's bytes: blocks from `start` on, or part of a fragment block."""
+
+    start: int = 0
+    words: bytes = b""
+    fragment: int = NO_FRAGMENT
+    offset: int = 0
+
+
+def frame(
+    nodes: Sequence[MergedEntry],
+    contents: Mapping[Identity, Content],
+    fragments: Sequence[tuple[int, bytes]],
+    data_end: int,
+    time: int,
+) -> tuple[bytes, bytes]:
+    """Return the bytes that precede the data blocks and the bytes that follow them.
+
+    `nodes` is in the order of `listing.walk`. Each fragment block is a start and a size word. The starts and
+    `data_end` are relative to the beginning of the file system.
+    """
+    tables = _Tables(nodes, contents)
+    tail = bytearray(_paged(tables.inodes))
+    directories_start = data_end + len(tail)
+    tail += _paged(tables.folders)
+
+    def add_indexed(table: bytes) -> int:
+        first = data_end + len(tail)
+        tail.extend(_paged(table))
+        index = data_end + len(tail)
+        tail.extend(b"".join(page.to_bytes(8, "little") for page in range(first, index, _PAGE + 2)))
+        return index
+
+    fragments_start = add_indexed(b"".join(_FRAGMENT.pack(*fragment) for fragment in fragments))
+    owners_start = add_indexed(bytes(4))
+    used = data_end + len(tail)
+    page, offset = tables.root
+    superblock = SUPERBLOCK.pack(
+        *(b"hsqs", tables.count, time, BLOCK_SIZE, len(fragments)),
+        *(_GZIP, BLOCK_SIZE.bit_length() - 1, _FLAGS, 1, 4, 0, page << 16 | offset, used),
+        *(owners_start, _ABSENT_TABLE, data_end, directories_start, fragments_start, _ABSENT_TABLE),
+    )
+    return superblock, bytes(tail) + bytes(-used % _DEVICE_BLOCK)
+
+
+def _paged(table: bytes | bytearray) -> bytes:
+    pages = (table[start : start + _PAGE] for start in range(0, len(table), _PAGE))
+    return b"".join((len(page) | _PLAIN_PAGE).to_bytes(2, "little") + page for page in pages)
+
+
+def _position(length: int) -> tuple[int, int]:
+    """Return the page start and the offset in that page that follow `length` bytes of a table."""
+    return length // _PAGE * (_PAGE + 2), length % _PAGE
+
+
+class _Tables:
+    """The inode and directory tables.
+
+    A directory refers to the inodes of its contents, so the deepest directories are written first.
+    """
+
+    def __init__(self, nodes: Sequence[MergedEntry], contents: Mapping[Identity, Content]) -> None:
+        self.inodes = bytearray()
+        self.folders = bytearray()
+        self._contents = contents
+        self._links = collections.Counter((node.layer, node.entry.inode) for node in nodes)
+        self._numbers = {identity: number for number, identity in enumerate(self._links, 1)}
+        self._written: dict[Identity, tuple[int, int]] = {}
+        self.count = len(self._numbers)
+        directories = {node.entry.path: node for node in nodes if node.children is not None}
+        for path, directory in reversed(directories.items()):
+            parent = directories[path.rpartition(b"/")[0]]
+            self._add_directory(
+                directory, self._numbers[parent.layer, parent.entry.inode] if path else self.count + 1
+            )
+        self.root = self._written[nodes[0].layer, nodes[0].entry.inode]
+
+    def _add_directory(self, directory: MergedEntry, parent: int) -> None:
+        children = sorted((directory.children or {}).items())
+        groups: list[tuple[int, int, bytes, list[bytes]]] = []  # page, base number, first name, records
+        for name, (layer, entry, _) in children:
+            identity = layer, entry.inode
+            if identity not in self._written:
+                self._add_leaf(identity, entry)
+            (page, offset), number = self._written[identity], self._numbers[identity]
+            last = groups[-1] if groups else None
+            if not last or last[0] != page or abs(number - last[1]) > 0x7FFF or len(last[3]) == _GROUP:
+                groups.append(last := (page, number, name, []))
+            record = _NAME.pack(offset, number - last[1], _TYPES[stat.S_IFMT(entry.mode)], len(name) - 1)
+            last[3].append(record + name)
+
+        start, index = len(self.folders), []
+        for page, base, name, records in groups:
+            if at := len(self.folders) - start:
+                index.append(_HEADER.pack(at, _position(len(self.folders))[0], len(name) - 1) + name)
+            self.folders += _HEADER.pack(len(records) - 1, page, base) + b"".join(records)
+        del index[0xFFFF:]
+        links = 2 + sum(child.children is not None for _, child in children)
+        size = len(self.folders) - start + 3  # the format counts "." and ".."
+        page, offset = _position(start)
+        body = _EXTENDED_DIRECTORY.pack(links, size, page, parent, len(index), offset, _NO_XATTR)
+        self._add_inode(
+            (directory.layer, directory.entry.inode), directory.entry, body + b"".join(index), _EXTENDED
+        )
+
+    def _add_leaf(self, identity: Identity, entry: LayerEntry) -> None:
+        links = self._links[identity]
+        if stat.S_ISLNK(entry.mode):
+            self._add_inode(identity, entry, struct.pack("<II", links, len(entry.target)) + entry.target)
+        elif stat.S_ISFIFO(entry.mode):
+            self._add_inode(identity, entry, struct.pack("<I", links))
+        else:
+            start, words, fragment, offset = self._contents[identity] if entry.size else Content()
+            if links == 1 and not words:
+                self._add_inode(identity, entry, _FILE.pack(start, fragment, offset, entry.size))
+                return
+            # Some programs treat a file that occupies no blocks as empty.
+            holes = min(memoryview(words).cast("I").tolist().count(0) * BLOCK_SIZE, max(entry.size - 1, 0))
+            body = _EXTENDED_FILE.pack(start, entry.size, holes, links, fragment, offset, _NO_XATTR)
+            self._add_inode(identity, entry, body + words, _EXTENDED)
+
+    def _add_inode(self, identity: Identity, entry: LayerEntry, body: bytes, extended: int = 0) -> None:
+        self._written[identity] = _position(len(self.inodes))
+        kind, permissions = _TYPES[stat.S_IFMT(entry.mode)] + extended, stat.S_IMODE(entry.mode)
+        self.inodes += _INODE.pack(kind, permissions, 0, 0, entry.mtime_ns // 10**9, self._numbers[identity])
+        self.inodes += body

@@ -1,0 +1,165 @@
+"""Stores Artifacts in `images/` so that an image and its record stay consistent if orch is killed."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import InputError, OrchError, Where
+from orchestrator.host import files
+from orchestrator.model.artifact import Artifact, EngineName, ImageSpec, TestRun
+from orchestrator.model.findings import Check
+
+FORMAT = 1
+
+
+def images_directory(root: Path) -> Path:
+    return root / "images"
+
+
+def sif_path(root: Path, variant_id: str) -> Path:
+    return images_directory(root) / f"{variant_id}.sif"
+
+
+def sbom_path(root: Path, variant_id: str, engine: EngineName) -> Path:
+    return record_path(root, variant_id, engine).with_suffix(".cdx.json")
+
+
+def wheels_directory(root: Path, variant_id: str) -> Path:
+    return images_directory(root) / f"{variant_id}.wheels"
+
+
+def log_path(root: Path, variant_id: str, activity: str) -> Path:
+    return images_directory(root) / "logs" / f"{variant_id}.{activity}.log"
+
+
+def record_path(root: Path, variant_id: str, engine: EngineName) -> Path:
+    return images_directory(root) / (variant_id + (".docker.json" if engine == "docker" else ".json"))
+
+
+def to_json(artifact: Artifact) -> str:
+    """Serialize a record. A SIF is recorded by file name only, so the directory can be moved or copied."""
+    location = artifact.location if artifact.engine == "docker" else Path(artifact.location).name
+    data: dict[str, Any] = {"format": FORMAT, **asdict(artifact), "location": location}
+    for run in data["proofs"]:
+        if not run["stale"]:
+            del run["stale"]  # so that earlier releases of orch can read the record
+    return json.dumps(data, indent=1) + "\n"
+
+
+def read(path: Path) -> Artifact | None:
+    """Read a record. Return None if it is missing or damaged, because a build will then replace it."""
+    try:
+        data = json.loads(path.read_bytes())
+        if data["format"] > FORMAT:
+            message = f"this record has format {data['format']}, from a newer orch"
+            raise InputError(message, fix="upgrade orch", where=Where(str(path)))
+        return _artifact(data, path.absolute().parent)
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+        return None
+
+
+def _artifact(data: dict[str, Any], directory: Path) -> Artifact:
+    del data["format"]
+    profile = data["profile"] | {key: tuple(data["profile"][key]) for key in ("gpus", "sites")}
+    test_runs = (
+        TestRun(
+            **test_run
+            | {
+                "checks": tuple(Check(**check) for check in test_run["checks"]),
+                "stale": tuple(test_run.get("stale", ())),
+            }
+        )
+        for test_run in data["proofs"]
+    )
+    data |= {"profile": ImageSpec(**profile), "proofs": tuple(test_runs), "pushed": tuple(data["pushed"])}
+    data |= {key: tuple(map(tuple, data[key])) for key in ("steps", "space")}
+    if data["engine"] == "apptainer":
+        data["location"] = str(directory / Path(data["location"]).name)
+    return Artifact(**data)
+
+
+def load(root: Path, variant_id: str, engine: EngineName = "apptainer") -> Artifact | None:
+    """Return the variant's Artifact if its SIF is still the one that was recorded.
+
+    A SIF whose size and timestamps are unchanged is not read. The Docker daemon is not queried.
+    """
+    path = record_path(root, variant_id, engine)
+    if engine == "docker":
+        return read(path)
+    found = [artifact for artifact in (read(path), read(_pending(path))) if artifact]
+    try:
+        stamp = files.stamp(sif_path(root, variant_id))
+        if unchanged := [artifact for artifact in found if artifact.stamp == stamp]:
+            return unchanged[0]
+        digest = files.digest(sif_path(root, variant_id)) if found else None
+    except FileNotFoundError:
+        return None
+    return next((replace(artifact, stamp=stamp) for artifact in found if artifact.digest == digest), None)
+
+
+def verify(artifact: Artifact) -> None:
+    """Verify the digest of the whole SIF, to catch damage that does not change its timestamps."""
+    if artifact.engine == "apptainer" and files.digest(Path(artifact.location)) != artifact.digest:
+        message = f"{artifact.location} is corrupt: its digest has changed since it was built"
+        raise OrchError(message, fix=f"orch build --force {artifact.id}")
+
+
+def publish(root: Path, artifact: Artifact, staged: Path | None = None) -> Artifact:
+    """Make `artifact` the current image.
+
+    For a SIF, `staged` is the finished file, on the same file system.
+    """
+    path = record_path(root, artifact.id, artifact.engine)
+    with files.locked(_lock(path)):
+        if staged:
+            # The two renames are not atomic. Until the second, `load` finds the new record under its pending
+            # name.
+            if previous := load(root, artifact.id):
+                files.write(path, to_json(previous))
+            files.write(_pending(path), to_json(artifact))
+            staged.replace(artifact.location)
+            artifact = replace(artifact, stamp=files.stamp(Path(artifact.location)))
+        files.write(path, to_json(artifact))
+        _pending(path).unlink(missing_ok=True)
+    return artifact
+
+
+def update(root: Path, artifact: Artifact, change: Callable[[Artifact], Artifact]) -> Artifact:
+    """Apply `change` to the stored record, unless another image has replaced this one in the meantime."""
+    path = record_path(root, artifact.id, artifact.engine)
+    with files.locked(_lock(path)):
+        current = load(root, artifact.id, artifact.engine)
+        if current is None or current.digest != artifact.digest:
+            return change(artifact)
+        changed = change(current)
+        files.write(path, to_json(changed))
+        _pending(path).unlink(missing_ok=True)
+        return changed
+
+
+def respecify(root: Path, artifact: Artifact, spec: ImageSpec) -> Artifact:
+    """Store other tests or sites for the same image, and keep its test results."""
+    return artifact if artifact.profile == spec else update(root, artifact, lambda old: old.with_spec(spec))
+
+
+def settle(root: Path, artifact: Artifact) -> None:
+    """Finish a `publish` that was interrupted."""
+    if _pending(record_path(root, artifact.id, artifact.engine)).exists():
+        update(root, artifact, lambda same: same)
+
+
+def with_test_run(artifact: Artifact, proof: TestRun) -> Artifact:
+    kept = (old for old in artifact.proofs if not proof.replaces(old))
+    return replace(artifact, proofs=(*kept, proof))
+
+
+def _pending(record: Path) -> Path:
+    return record.with_name(f".{record.name}.pending")
+
+
+def _lock(record: Path) -> Path:
+    return record.parent / ".locks" / record.name

@@ -1,0 +1,53 @@
+"""Queries a registry for a base's digest, and a git server for a ref's commit."""
+
+from __future__ import annotations
+
+import re
+
+from orchestrator.errors import Cancelled, CommandError, OrchError
+from orchestrator.host import passthrough
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.images import bases
+from orchestrator.images.reference import parse_reference
+from orchestrator.model.recipe import Checkout
+
+
+def base_digest(base: str, host: Host, task: Task) -> str | None:
+    """Return the base's digest, or None if the registry does not respond.
+
+    The build then finds out whether the base is available.
+    """
+    from orchestrator.images.registry.repository import Repository
+
+    reference = parse_reference(base)
+    if reference.digest:
+        return reference.digest
+    for https in (True, False) if bases.is_loopback(base) else (True,):
+        try:
+            manifest = Repository(reference, host, task, https=https).manifest(reference.version)
+        except Cancelled:
+            raise
+        except OrchError as error:
+            task.log(f"no digest for {base}: {error}")
+            continue
+        if not manifest:
+            fix = "correct 'base'; vendors also delete old tags"
+            raise OrchError(f"the registry has no image {base}", fix=fix)
+        return manifest.digest
+    return None
+
+
+def commit(step: Checkout, host: Host, task: Task) -> str:
+    if re.fullmatch("[0-9a-f]{40}", step.ref):
+        return step.ref
+    names = [f"refs/tags/{step.ref}^{{}}", f"refs/tags/{step.ref}", f"refs/heads/{step.ref}", step.ref]
+    argv = ["git", "ls-remote", "--", step.repository, *names]
+    done = task.run(argv, env=passthrough.client_environment(host), capture=True).check(
+        f"asking {step.repository}"
+    )
+    listed = {name: found for found, name in (line.split("\t") for line in done.stdout.splitlines())}
+    if found := next((listed[name] for name in names if name in listed), None):
+        return found
+    fix = "give a branch, a tag or a full commit id under 'source: {ref: ...}'"
+    raise CommandError(f"{step.repository} has no branch or tag '{step.ref}'", fix=fix)

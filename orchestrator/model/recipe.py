@@ -1,0 +1,147 @@
+"""Defines a Recipe: stages of ordered steps, independent of any file format or engine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+# The one Python environment of an image. Apptainer hides /home and /tmp at run time, so it lives in /opt.
+PREFIX = "/opt/env"
+# Where the site's ROCm is bound, or AMD's packages install theirs.
+ROCM_ROOT = "/opt/rocm"
+# Holds the scripts, installers and host settings during a build. It is not in the image.
+BUILD_DIR = "/.orch"
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"  # as in Docker
+DEFAULT_BASE = "debian:13-slim"
+
+
+@dataclass(frozen=True)
+class _Commented:
+    """Fields that are excluded from comparison, such as this one, are in no digest and no cache key."""
+
+    comment: str = field(default="", compare=False, kw_only=True)  # goes above the step in rendered files
+
+
+@dataclass(frozen=True)
+class Run(_Commented):
+    """Shell text, run from / by a fresh `/bin/sh -ec`."""
+
+    script: str
+
+
+@dataclass(frozen=True)
+class Script(_Commented):
+    """One of the files in `orchestrator/model/scripts`, with its arguments."""
+
+    name: str
+    arguments: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Env(_Commented):
+    """A variable for later steps and for run time. The value is literal text.
+
+    With `join`, the value goes before or after what the variable already holds, with a colon between.
+    """
+
+    name: str
+    value: str
+    join: Literal["prepend", "append"] | None = None
+
+
+@dataclass(frozen=True)
+class Copy(_Commented):
+    """Copies a file to the path `destination`, or a directory's contents into it.
+
+    `source` is relative to the matrix file, or is an absolute path in the earlier stage `stage`.
+    """
+
+    source: str
+    destination: str
+    stage: str | None = None
+
+
+@dataclass(frozen=True)
+class Apt(_Commented):
+    packages: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Conda:
+    """Creates the environment at PREFIX. A stage has one at most. `pins` come from the lock."""
+
+    specs: tuple[str, ...]
+    channels: tuple[str, ...] = ("conda-forge",)
+    pins: tuple[str, ...] | None = None
+    download: int = 0  # bytes, as far as the lock knows
+    slow: tuple[str, ...] = ()  # the pins of large packages that are compressed with bzip2
+    versions: Mapping[str, str] = field(default_factory=dict, compare=False)  # the locked ones, by name
+
+
+@dataclass(frozen=True)
+class Pip:
+    """Installs into PREFIX.
+
+    The Pip steps of one stage are resolved together, under all their constraints and options, and each then
+    installs what the earlier ones did not. `name` tells them apart; `pins` come from the lock.
+    """
+
+    name: str
+    requirements: tuple[str, ...]
+    constraints: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()  # each one `--flag=value` word, as in a requirements file
+    pins: tuple[str, ...] | None = None
+    download: int = 0  # bytes, as far as the lock knows
+    hashed: bool = False  # whether every pin has a hash
+    versions: Mapping[str, str] = field(default_factory=dict, compare=False)  # the locked ones, by name
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """Fetches one git revision into a directory, with the stage's own git. `commit` comes from the lock."""
+
+    repository: str
+    ref: str
+    destination: str
+    commit: str | None = None
+
+
+Step = Run | Script | Env | Copy | Apt | Conda | Pip | Checkout
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    name: str
+    base: str  # a registry reference, or a path: see `is_local`
+    steps: tuple[Step, ...]
+    glibc: str = "2.28"  # what the base is known to have at least; decides which packages can be installed
+    digest: str | None = None  # of the base, from the lock
+    export: str | None = None  # a directory whose files are also saved beside the image
+    comment: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """The last stage is the image."""
+
+    stages: tuple[Stage, ...]
+    labels: Mapping[str, str] = field(default_factory=dict)
+    compression: Literal["gzip", "zstd"] = "gzip"
+    description: str = ""  # what the image holds
+    needs: tuple[str, ...] = ()  # sentences that say what it needs from the host
+    test: tuple[str, ...] = ()  # the shell commands of %test, which need no GPU
+
+
+def is_local(base: str) -> bool:
+    """Return whether a base is a file or directory. The loader writes it as `./path` or `/path`."""
+    return base.startswith(("/", "./", "../"))
+
+
+def uv_options(options: Iterable[str]) -> list[str]:
+    """Translate pip's options for uv. With several indexes, pip takes the best version from any of them."""
+    spelled = {"--pre": "--prerelease=allow"}
+    words = [spelled.get(word, word.replace("--trusted-host=", "--allow-insecure-host=")) for word in options]
+    if any(word.startswith("--extra-index-url=") for word in words):
+        words.append("--index-strategy=unsafe-best-match")
+    return list(dict.fromkeys(words))

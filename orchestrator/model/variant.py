@@ -1,0 +1,47 @@
+"""Defines a Variant, which is one image that the user asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.errors import Where
+from orchestrator.model.recipe import Copy, Env
+
+Vendor = Literal["amd", "nvidia"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variant:
+    """One combination of the matrix, with `extends` applied and `${{ axis }}` replaced."""
+
+    id: str
+    image: str
+    axes: Mapping[str, str]
+    root: Path  # the directory of the matrix file
+    default: bool = True
+    origins: Mapping[str, str] = field(default_factory=dict)  # the `from` key
+    source: Mapping[str, str] = field(default_factory=dict)  # a source build's `repository`, `ref`, `base`
+    sites: tuple[str, ...] = ()
+    gpus: tuple[str, ...] = ()  # architectures (sm_70, gfx90a): the `gpus` key, or else those of the sites
+    base: str | None = None
+    apt: tuple[str, ...] = ()
+    conda: tuple[str, ...] = ()
+    channels: tuple[str, ...] = ()  # from an environment.yml, in addition to conda-forge
+    pip: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()  # from the `-c` lines of a requirements.txt
+    pip_options: tuple[str, ...] = ()  # from a requirements.txt, each as one `--flag=value` word
+    # `user:password` by server. They are removed from the URLs in a requirements.txt to keep them out of
+    # recipes.
+    credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
+    copy: tuple[Copy, ...] = ()
+    run: tuple[str, ...] = ()
+    env: tuple[Env, ...] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)
+    tests: Mapping[str, str] = field(default_factory=dict)
+    compression: Literal["gzip", "zstd"] = "gzip"
+    timeout: int | None = None  # the limit in seconds for one build attempt
+    # The location of each image key and each axis in the file. The key "" is the image's own line.
+    where: Mapping[str, Where] = field(default_factory=dict, compare=False)

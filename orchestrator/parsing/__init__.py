@@ -1,0 +1,1 @@
+"""Parses what users write: text files, YAML, durations and sizes."""

@@ -1,0 +1,33 @@
+"""Lists the stages of a rendered file. Unlike a build by orch, it needs one that downloads the installers."""
+
+from __future__ import annotations
+
+from orchestrator.images import bases
+from orchestrator.model.recipe import (
+    DEFAULT_BASE,
+    Recipe,
+    Script,
+    Stage,
+    is_local,
+)
+from orchestrator.model.shell import INSTALLER_VERSIONS, INSTALLERS_STAGE, Action, actions, needs_installers
+
+
+def installers_stage(recipe: Recipe) -> Stage:
+    """Return the stage that downloads uv and micromamba without orch. It needs Python 3.9 or later."""
+    last = recipe.stages[-1]
+    versions = tuple(f"--{name}={version}" for name, version in INSTALLER_VERSIONS.items())
+    steps = (Script("fetch-installers", versions, comment="Download these versions to /installers."),)
+    if is_local(last.base) or bases.debian_release(last.base):
+        return Stage(name=INSTALLERS_STAGE, base=last.base, digest=last.digest, steps=steps)
+    return Stage(name=INSTALLERS_STAGE, base=DEFAULT_BASE, steps=steps)
+
+
+def stock_stages(recipe: Recipe) -> list[tuple[Stage, list[Action], str]]:
+    """Return the stages of a rendered file, each with its actions and the build argument for its base."""
+    stages = [(stage, actions(recipe, stage)) for stage in recipe.stages]
+    if any(needs_installers(steps) for _, steps in stages):
+        first = installers_stage(recipe)
+        stages.insert(0, (first, actions(recipe, first)))
+    last = recipe.stages[-1].base
+    return [(stage, steps, "base" if stage.base == last else f"{stage.name}_base") for stage, steps in stages]

@@ -1,0 +1,5 @@
+"""Writes job scripts, wrappers and modulefiles, and submits jobs to Slurm."""
+
+from orchestrator.slurm.array import run_array
+
+__all__ = ["run_array"]

@@ -1,0 +1,155 @@
+"""Turns what a user asks for into Slurm's options, and rejects what the site would reject."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from orchestrator.errors import InputError, did_you_mean
+from orchestrator.sites.model import Queue, Site
+from orchestrator.sites.reader import DIRECTIVE, SLURM_WORD
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobRequest:
+    """The resources that a job asks for. None means the site's default."""
+
+    name: str
+    account: str | None = None
+    queue: str | None = None
+    time: int | None = None  # seconds
+    nodes: int = 1
+    gpus: int | None = None  # of each node
+    tasks: int | None = None  # on each node
+    cores: int | None = None  # for each task
+    mail: str | None = None
+    local_disk: bool = False
+    options: tuple[str, ...] = ()  # extra sbatch options
+
+
+@dataclass(frozen=True, kw_only=True)
+class Allocation:
+    site: Site
+    queue: Queue
+    nodes: int
+    local_disk: bool
+    sbatch: tuple[str, ...]
+    srun: tuple[str, ...]
+
+
+def allocate(site: Site, request: JobRequest) -> Allocation:
+    account = request.account or site.account
+    if site.needs_account and not account:
+        fix = f"add --account PROJECT, or 'account:' under 'sites: {site.name}:' in the matrix file"
+        raise InputError(f"{site.name} rejects a job with no account", fix=fix)
+    if request.local_disk and not site.local_disk:
+        fix = f"leave out --sbcast, or set 'local_disk:' under 'sites: {site.name}:' in the matrix file"
+        raise InputError(f"{site.name} has no known node-local disk", fix=fix)
+    time = request.time or site.time
+    queue = _queue(site, request.queue or site.queue, request.nodes, time)
+    for_sbatch, for_srun = _shape(site, request)
+    words = {
+        "job-name": request.name,
+        "account": account,
+        "partition": queue.partition,
+        "qos": queue.qos,
+        "constraint": site.local_disk_constraint if request.local_disk else "",
+        "mail-user": request.mail,
+    }
+    sbatch = (
+        *(f"--{key}={_matching(SLURM_WORD, word, key)}" for key, word in words.items() if word),
+        *(["--mail-type=END,FAIL"] if request.mail else []),
+        f"--time={clock(time)}",
+        f"--nodes={request.nodes}",
+        *for_sbatch,
+        *site.directives,
+        *(site.several_nodes.directives if request.nodes > 1 else ()),
+        *(_matching(DIRECTIVE, option, "option") for option in request.options),
+    )
+    return Allocation(
+        site=site,
+        queue=queue,
+        nodes=request.nodes,
+        local_disk=request.local_disk,
+        sbatch=sbatch,
+        srun=tuple(for_srun),
+    )
+
+
+def clock(seconds: int) -> str:
+    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+
+def _matching(pattern: str, word: str, what: str) -> str:
+    if not re.fullmatch(pattern, word, re.ASCII):
+        fix = "write it as --name=value, and use" if pattern == DIRECTIVE else "use"
+        raise InputError(
+            f"{word!r} cannot be a job's {what}", fix=f"{fix} only letters, digits and . , : @ + - _"
+        )
+    return word
+
+
+def _queue(site: Site, name: str, nodes: int, time: int) -> Queue:
+    if name and site.queues and name not in site.queues:
+        fix = f"{did_you_mean(name, site.queues)} (others can be added under 'queues' of the site)"
+        raise InputError(f"{site.name} has no queue '{name}' in its profile", fix=fix)
+    queue = site.queues.get(name, Queue())
+    fitting = [f"--partition {other}" for other, rules in site.queues.items() if _fits(rules, nodes, time)]
+    where = f"{site.name}'s {name} queue"
+    if 0 < queue.max_nodes < nodes:
+        message = f"{where} gives a job {_counted(queue.max_nodes, 'node')} at most, not {nodes}"
+        raise InputError(message, fix=", or ".join([f"use --nodes {queue.max_nodes}", *fitting]))
+    limit, up_to = _time_limit(queue, nodes)
+    if 0 < limit < time:
+        size = f" of up to {up_to} nodes" if up_to else ""
+        message = f"{where} gives a job{size} {clock(limit)} at most, not {clock(time)}"
+        raise InputError(message, fix=", or ".join([f"use --time {clock(limit)}", *fitting]))
+    return Queue(partition=queue.partition or name, qos=queue.qos, max_jobs=queue.max_jobs)
+
+
+def _time_limit(queue: Queue, nodes: int) -> tuple[int, int]:
+    """Return the limit for a job of this size, and the largest node count it applies to (0 for any)."""
+    steps = sorted((int(most), limit) for most, limit in queue.max_time_up_to.items())
+    return next(((limit, most) for most, limit in steps if nodes <= most), (queue.max_time, 0))
+
+
+def _fits(queue: Queue, nodes: int, time: int) -> bool:
+    return not (0 < queue.max_nodes < nodes or 0 < _time_limit(queue, nodes)[0] < time)
+
+
+def _shape(site: Site, request: JobRequest) -> tuple[list[str], list[str]]:
+    """Return the sbatch options and the srun options that request the job's tasks, cores and GPUs."""
+    gpus = site.default_gpus if request.gpus is None else request.gpus
+    if 0 < site.gpus_per_node < gpus:
+        message = f"a node of {site.name} has {_counted(site.gpus_per_node, 'GPU')}, not {gpus}"
+        raise InputError(message, fix=f"use --gpus-per-node {site.gpus_per_node}, and more nodes")
+    whole = site.gpu_request == "whole-node"
+    tasks = request.tasks or (gpus if site.gpu_bind else 0) or 1
+    # Where nodes are shared, a job gets the cores that go with its GPUs.
+    share = site.cores_per_node if whole else site.cores_per_node * (gpus or 1) // (site.gpus_per_node or 1)
+    cores = request.cores or share // tasks
+    if 0 < site.cores_per_node < tasks * (cores or 1):
+        raise InputError(
+            f"a node of {site.name} has {site.cores_per_node} cores for jobs, "
+            f"not {tasks * (cores or 1)} ({_counted(tasks, 'task')} of {cores or 1})",
+            fix=f"use --cpus-per-task {site.cores_per_node // tasks}"
+            if tasks <= site.cores_per_node
+            else f"use --tasks-per-node {site.cores_per_node}",
+        )
+
+    # srun does not inherit --cpus-per-task from sbatch, so both get it.
+    layout = [f"--ntasks-per-node={tasks}", *([f"--cpus-per-task={cores}"] if cores else [])]
+    sbatch, srun = [] if whole else [*layout], [*layout]
+    if gpus:
+        if not whole:
+            sbatch.append(f"--gres=gpu:{gpus}" if site.gpu_request == "gres" else f"--gpus-per-node={gpus}")
+        sbatch += site.gpu_directives
+        if site.gpu_bind and gpus % tasks == 0:
+            srun += [f"--gpus-per-task={gpus // tasks}", f"--gpu-bind={site.gpu_bind}"]
+        elif whole:
+            srun.append(f"--gpus-per-node={gpus}")
+    return sbatch, srun
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

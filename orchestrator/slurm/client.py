@@ -1,0 +1,71 @@
+"""Runs sbatch, squeue and scancel."""
+
+from __future__ import annotations
+
+import getpass
+import re
+
+from orchestrator.errors import HostError, OrchError
+from orchestrator.host import files, process
+from orchestrator.host.machine import Host
+from orchestrator.sites import Queue, Site
+
+LOST = "LOST"  # orch's own addition to Slurm's job states
+
+_PATIENCE_SECONDS = 120
+
+
+def submitter(site: Site, host: Host) -> str | None:
+    return host.which(site.submit) or host.which("sbatch")
+
+
+def require_submitter(site: Site, host: Host) -> str:
+    if program := submitter(site, host):
+        return program
+    fix = "run this on the cluster's login node, or pipe the script of 'orch job' into 'ssh HOST sbatch'"
+    raise HostError(f"this machine has no {site.submit}", fix=fix)
+
+
+def submit(script: str, site: Site, host: Host) -> str:
+    """Submit a script, and return the job's id."""
+    program = require_submitter(site, host)
+    with files.scratch(host.home / "tmp") as directory:
+        (directory / "job.sbatch").write_text(script)
+        done = _run([program, "--parsable", str(directory / "job.sbatch")], host)
+    found = re.search(r"^(?:Submitted batch job )?(\d+)(?:;\S+)?$", done.stdout, re.M)
+    if done.status or not found:
+        reason = "\n".join(line.removeprefix("sbatch: ").removeprefix("error: ") for line in done.output)
+        fix = f"see where the site's profile differs from this machine: orch doctor --site {site.name}"
+        raise OrchError(f"Slurm rejected the job: {reason or 'it gave no answer'}", fix=fix)
+    return found[1]
+
+
+def states(job: str, size: int, host: Host) -> list[str] | None:
+    """Return the state of each element of a job array, or None if Slurm does not answer."""
+    done = _run(["squeue", "--noheader", "--array", "--states=all", f"--jobs={job}", "--format=%K %T"], host)
+    if done.status:
+        return [LOST] * size if "Invalid job id" in " ".join(done.output) else None
+    listed = dict(re.findall(r"^(\S+) (\w+)", done.stdout, re.M))
+    # An element that is cancelled on its own while it waits leaves no trace in the array.
+    return [listed.get(str(index), "CANCELLED" if listed else LOST) for index in range(size)]
+
+
+def jobs_in(queue: Queue, host: Host) -> int:
+    """Return how many pending and running jobs the user has in a queue."""
+    among = [f"--qos={queue.qos}" if queue.qos else f"--partition={queue.partition}"]
+    done = _run(
+        ["squeue", "--noheader", "--array", f"--user={getpass.getuser()}", *among, "--format=%i"], host
+    )
+    return len(done.stdout.split())
+
+
+def cancel(name: str, host: Host) -> None:
+    """Cancel a job by name, because an interrupt may arrive before sbatch has printed the id."""
+    _run(["scancel", f"--user={getpass.getuser()}", f"--name={name}"], host)
+
+
+def _run(argv: list[str], host: Host) -> process.Completed:
+    # These would change what is printed or selected, or override what the script asks for.
+    ignored = re.compile("SQUEUE_|SCANCEL_|SBATCH_(ACCOUNT|JOB_NAME|PARTITION|TIMELIMIT|WAIT)$")
+    env = {name: value for name, value in host.environ.items() if not ignored.match(name)}
+    return process.run(argv, env=env, capture=True, timeout=_PATIENCE_SECONDS)

@@ -1,0 +1,28 @@
+"""Writes the executables that run a program inside an image.
+
+They are files because srun cannot start an alias or a shell function. Each names its own release, so a job
+keeps its image when a newer one is deployed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from orchestrator.model.artifact import ImageSpec
+from orchestrator.sites import Site
+from orchestrator.slurm.job_script import container_values
+from orchestrator.slurm.templates import render_template
+
+
+def wrappers(
+    site: Site, profile: ImageSpec, *, image: str, folder: str, launcher: str, programs: Iterable[str]
+) -> dict[str, str]:
+    """Return the files for `folder` by name: one for each program, and `launcher`, which runs any command."""
+    scripts = {
+        program: render_template("wrapper.sh.j2", launcher=f"{folder}/{launcher}", program=program)
+        for program in programs
+    }
+    scripts[launcher] = render_template(
+        "launcher.sh.j2", **container_values(site, profile), site=site, site_binds=site.binds, image=image
+    )
+    return scripts

@@ -1,0 +1,165 @@
+"""Runs the smoke tests on one image, from verifying its digest to storing the results."""
+
+from __future__ import annotations
+
+import socket
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator import audit, diagnose
+from orchestrator.engines.launch import Bind, Launch, Runner
+from orchestrator.engines.runners import runner_for
+from orchestrator.errors import CommandError, InputError, OrchError
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.images import store
+from orchestrator.model.artifact import Artifact, ImageSpec, TestRun
+from orchestrator.model.findings import Check, Finding
+from orchestrator.parsing import units
+from orchestrator.sites import Site
+from orchestrator.smoke import plan
+from orchestrator.smoke.session import StepResult, log_check, run_steps
+from orchestrator.smoke.versions import INVENTORY, version_checks
+
+
+def run_smoke_tests(
+    artifact: Artifact,
+    *,
+    root: Path | None,
+    gpu: plan.GpuMode,
+    site: Site | None,
+    sites: Mapping[str, Site],
+    host: Host,
+    task: Task,
+    mnist: Path | None = None,
+    limit: float = 600,
+    foreign: bool = False,
+) -> TestRun:
+    """Run the smoke tests on an image and return the results.
+
+    With `root`, the log and the results are stored in that project. `limit` is the timeout of each check, in
+    seconds. The profile of a `foreign` image was read from the image itself, so its versions are not checked.
+    """
+    profile = artifact.profile
+    if site and site.gpus and profile.vendor:
+        profile = replace(profile, gpus=site.gpus)
+    log = task.logging_to(store.log_path(root, artifact.id, "test")) if root else nullcontext(task)
+    with log as task:
+        task.step("verify the image")
+        try:
+            store.verify(artifact)
+        except OrchError as error:
+            hardware = plan.Hardware()
+            checks = [Check(name="digest", status="failed", detail=with_fix(error.message, error.fix))]
+            log_check(checks[0], task)
+        else:
+            runner = runner_for(artifact, host, task)
+            hardware = plan.hardware_for(profile, gpu, host)
+            targets = [site] if site else [sites[name] for name in profile.sites if name in sites]
+            checks = _run(runner, profile, hardware, task, mnist=mnist, limit=limit, foreign=foreign)
+            checks.append(_audit(runner, profile, targets, host, task))
+    used = hardware.gpus if plan.frameworks_of(profile) else None
+    test_run = TestRun(
+        digest=artifact.digest,
+        at=units.now(),
+        checks=tuple(checks),
+        host=socket.gethostname(),
+        site=site.name if site else "",
+        gpu=used.name if used else "",
+        driver=used.driver if used else "",
+    )
+    if root:
+        store.update(root, artifact, lambda stored: store.with_test_run(stored, test_run))
+    if not hardware.unmet:
+        return test_run
+    # A missing GPU fails this run, but it is not the image's failure, so this check is not stored.
+    detail = with_fix(f"the GPU checks are required, but {hardware.why_no_gpu}", hardware.unmet)
+    return replace(test_run, checks=(*checks, Check(name="gpu", status="failed", detail=detail)))
+
+
+def with_fix(message: str, fix: str) -> str:
+    """Format the detail of a failed check."""
+    return f"{message}\nfix: {fix}" if fix else message
+
+
+def _run(
+    runner: Runner,
+    profile: ImageSpec,
+    hardware: plan.Hardware,
+    task: Task,
+    *,
+    mnist: Path | None,
+    limit: float,
+    foreign: bool,
+) -> list[Check]:
+    asked = replace(profile, versions={}) if foreign else profile
+    suites = plan.suite_steps(profile, hardware, limit=limit, mnist=mnist is not None)
+    binds = [*hardware.binds]
+    if suites:
+        binds.append(Bind(plan.SUITES, plan.SUITES_INSIDE))
+    if mnist:
+        binds.append(Bind(mnist.resolve(), plan.MNIST_INSIDE))
+    steps = [*([INVENTORY] if asked.versions else []), *suites, *plan.own_steps(profile)]
+    task.step("start the image" + (f" on {hardware.gpus.name}" if hardware.gpus else ""))
+    results = run_steps(runner, Launch(argv=(), binds=tuple(binds), gpus=hardware.gpus), steps, task, limit)
+    versions = list(version_checks(asked, results, rocm_bound=bool(hardware.binds)))
+    for check in versions:
+        log_check(check, task)
+    start, *rest = (
+        _explained(result, results)
+        for result in results
+        if result.check.name != INVENTORY.name or result.check.status == "failed"
+    )
+    if foreign and not suites:
+        rest.append(Check(name="suites", status="skipped", detail="no framework was found in the image"))
+    return [start, *versions, *rest]
+
+
+def _explained(result: StepResult, results: Sequence[StepResult]) -> Check:
+    check = result.check
+    if check.status != "failed":
+        return check
+    # A framework explains a missing GPU during import. That output is relevant only to the GPU checks.
+    suite, on_gpu, _ = check.name.partition("/gpu/")
+    before = [
+        line for each in results if on_gpu and each.check.name == f"{suite}/import" for line in each.output
+    ]
+    own = [*result.output, check.detail]
+    found = diagnose.diagnose([*before, *own])
+    if found is None:
+        return check
+    return replace(check, detail=with_fix(f"{check.detail}\ncause: {found.cause}", found.fix))
+
+
+def _audit(runner: Runner, profile: ImageSpec, sites: Sequence[Site], host: Host, task: Task) -> Check:
+    task.step("audit")
+    start = time.monotonic()
+    try:
+        with runner.contents(task) as contents:
+            findings = audit.audit(
+                contents.path,
+                profile=profile,
+                sites=sites,
+                host=host,
+                env=contents.env,
+            )
+    except (CommandError, InputError) as error:
+        findings = (Finding(level="error", message=str(error), fix=error.fix),)
+    lines = [
+        ("warning: " if level == "warning" else "") + with_fix(finding.message, finding.fix)
+        for level in ("error", "warning")
+        for finding in findings
+        if finding.level == level
+    ]
+    failed = any(finding.level == "error" for finding in findings)
+    check = Check(
+        name="audit",
+        status="failed" if failed else "skipped" if audit.unaudited(profile) else "passed",
+        detail="\n".join(lines),
+        seconds=round(time.monotonic() - start, 2),
+    )
+    log_check(check, task)
+    return check

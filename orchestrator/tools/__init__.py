@@ -1,0 +1,1 @@
+"""Finds or installs the programs that orch runs on the host."""

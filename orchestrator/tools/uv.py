@@ -1,0 +1,75 @@
+"""Runs uv on the host for an image's Python and glibc, and checks the wheel cache that builds share."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import hashlib
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.host import files, passthrough
+from orchestrator.host.machine import Host
+from orchestrator.host.process import Completed
+from orchestrator.host.task import Task
+
+_MANYLINUX = (17, 28, *range(31, 41))  # the glibc releases that uv can target
+
+
+def uv_program() -> Path:
+    import uv
+
+    return Path(uv.find_uv_bin())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Uv:
+    python: str
+    glibc: str
+    credentials: Mapping[str, str]
+    host: Host
+    task: Task
+
+    def run(self, arguments: Sequence[str], folder: Path) -> Completed:
+        """Run `uv pip` in the scratch directory `folder`."""
+        minor = max((known for known in _MANYLINUX if known <= int(self.glibc.split(".")[1])), default=17)
+        target = [
+            f"--python-version={self.python}",
+            f"--python-platform={os.uname().machine}-manylinux_2_{minor}",
+        ]
+        common = [f"--python={sys.executable}", f"--cache-dir={self.host.downloads / 'uv'}", "--quiet"]
+        (folder / "netrc").touch(0o600)
+        (folder / "netrc").write_text(passthrough.netrc(self.host, self.credentials))
+        environment = passthrough.client_environment(self.host) | {"NETRC": str(folder / "netrc")}
+        return self.task.run([uv_program(), "pip", *arguments, *target, *common], env=environment, cwd=folder)
+
+
+def discard_damaged(requirements: Iterable[str], host: Host) -> Iterator[str]:
+    """Remove these packages' cached wheels that changed after they were unpacked, and yield their names.
+
+    uv checks a wheel's hash as it downloads it, and trusts its unpacked copy from then on.
+    """
+    from packaging.utils import canonicalize_name  # slow to import
+
+    wanted = {canonicalize_name(line.split()[0].replace("==", "-")) for line in requirements}
+    for info in (host.downloads / "uv").glob("archive-v*/*/*.dist-info"):
+        if canonicalize_name(info.stem) in wanted and not _matches_record(info):
+            files.remove(info.parent)
+            yield info.stem
+
+
+def _matches_record(info: Path) -> bool:
+    try:
+        with (info / "RECORD").open(encoding="utf-8", newline="") as record:
+            rows = [row for row in csv.reader(record) if row and row[1].startswith("sha256=")]
+        for name, expected, _ in rows:
+            with (info.parent / name).open("rb") as stream:
+                digest = hashlib.file_digest(stream, "sha256").digest()
+            if expected.rstrip("=") != "sha256=" + base64.urlsafe_b64encode(digest).decode().rstrip("="):
+                return False
+    except (OSError, ValueError, IndexError, csv.Error):
+        return False
+    return bool(rows)

@@ -1,0 +1,160 @@
+"""The commands work from Python, resolve each variant once, and keep stored test results."""
+
+import json
+import re
+import subprocess
+import sys
+from dataclasses import asdict, replace
+from importlib import import_module
+from inspect import signature
+from pathlib import Path
+
+import pytest
+
+from orchestrator.build.builder import BuildOptions, ImageBuilder
+from orchestrator.commands.build import BuildSettings, build
+from orchestrator.commands.check import check
+from orchestrator.commands.deploy import prepare_deployments
+from orchestrator.commands.lock import lock
+from orchestrator.commands.render import render
+from orchestrator.commands.results import BuildReport
+from orchestrator.commands.selection import Selector
+from orchestrator.commands.slurm import read_settings
+from orchestrator.commands.status import status
+from orchestrator.commands.test import SmokeSettings
+from orchestrator.components._core.stack import Stack
+from orchestrator.errors import InputError, OrchError
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.images import store
+from orchestrator.lock import Locker
+from orchestrator.model.findings import Check
+from tests.support.projects import REPOSITORY, write_matrix
+
+MANUAL = (REPOSITORY / "docs/api.md").read_text()
+NO_TEST = BuildSettings(test=False)
+
+
+def selector(root, **arguments):
+    return Selector(file=root / "matrix.yaml", **arguments)
+
+
+def test_the_manuals_example_runs_and_the_commands_print_nothing(tiny, tmp_path, host):
+    write_matrix(tmp_path, tiny, **{"my-model": {}})
+    example = re.search(r"```python\n(.*?)```", MANUAL, re.S)[1]
+    code = f"{example}\nimport sys\nassert 'typer' not in sys.modules"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, env=host.environ, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.splitlines() == [
+        "my-model ok",
+        f"my-model {tmp_path}/images/my-model.sif",
+        "my-model cpu-tested",
+    ]
+
+
+def test_the_manuals_functions_exist_with_those_parameters():
+    rows = re.findall(r"^\| `(\w+)` \| `(\w+)\((.*?)\)` \|", MANUAL, re.M)
+    assert len(rows) > 10
+    for module, name, parameters in rows:
+        function = getattr(import_module(f"orchestrator.commands.{module}"), name)
+        assert list(signature(function).parameters)[: parameters.count(",") + 1] == parameters.split(", ")
+
+
+def test_each_command_resolves_each_variant_once(tiny, tmp_path, host, monkeypatch):
+    """It counts the stacks made from scratch, and so sees a call of `stack_of` under any imported name."""
+    resolved = []
+
+    def counted(**fields):
+        resolved.append(fields["variant"].id)
+        return Stack(**fields)
+
+    monkeypatch.setattr(import_module("orchestrator.components._core.resolve"), "Stack", counted)
+    write_matrix(tmp_path, tiny, one={}, two={})
+    commands = {
+        "check": check,
+        "render": render,
+        "first build": lambda chosen: build(chosen, NO_TEST, host=host),
+        "cached build": lambda chosen: build(chosen, NO_TEST, host=host),
+        "lock": lambda chosen: lock(chosen, host=host),
+        "status": lambda chosen: status(chosen, host=host),
+    }
+    for name, command in commands.items():
+        resolved.clear()
+        command(selector(tmp_path))
+        assert resolved == ["one", "two"], name
+
+
+@pytest.fixture
+def on_gpu(tiny, tmp_path, host):
+    """Return a function that builds an image, and stores a GPU run with the given result for it."""
+
+    def prepare(result):
+        write_matrix(tmp_path, tiny, x={"tests": {"mine": "true"}})
+        build(selector(tmp_path), host=host)
+        image = store.load(tmp_path, "x")
+        checks = (Check(name="tests/mine", status=result),)
+        run = replace(image.proofs[0], gpu="MI250X", site="frontier", checks=checks)
+        return store.update(tmp_path, image, lambda old: store.with_test_run(old, run))
+
+    return prepare
+
+
+def test_a_gpu_failure_survives_another_site_and_other_tests(on_gpu, tiny, tmp_path, host):
+    before = on_gpu("failed")
+    write_matrix(tmp_path, tiny, x={"tests": {"mine": "true; true"}})
+    (report,) = build(selector(tmp_path, site="slurm"), NO_TEST, host=host)
+    assert (report.status, report.digest, report.attempts) == ("failed", before.digest, 0)
+    assert "on MI250X" in report.failure.error
+    assert BuildReport.from_json(json.loads(json.dumps(report.to_json()))) == report
+    with pytest.raises(OrchError, match="failed its tests"):
+        prepare_deployments(selector(tmp_path))
+
+
+def test_a_gpu_pass_is_kept_and_counts_until_the_tests_change(on_gpu, tiny, tmp_path, host):
+    def after_build(settings):
+        (report,) = build(selector(tmp_path, site="slurm"), settings, host=host)
+        assert report.status == "cached"
+        return report.verdict, {run.gpu: run.stale for run in store.load(tmp_path, "x").proofs}
+
+    on_gpu("passed")
+    assert after_build(NO_TEST) == ("gpu-tested", {"": ("sites",), "MI250X": ("sites",)})
+    assert after_build(BuildSettings()) == ("gpu-tested", {"": (), "MI250X": ("sites",)})
+    write_matrix(tmp_path, tiny, x={"tests": {"mine": "true; true"}})
+    assert after_build(NO_TEST) == ("untested", {"": ("tests",), "MI250X": ("sites", "tests")})
+    assert after_build(BuildSettings()) == ("cpu-tested", {"": (), "MI250X": ("sites", "tests")})
+
+
+def test_queries_write_nothing(on_gpu, tiny, tmp_path, host):
+    def snapshot():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+
+    on_gpu("passed")
+    write_matrix(tmp_path, tiny, x={"tests": {"other": "true"}})
+    before, (plan,) = snapshot(), selector(tmp_path).selection.plans()
+    assert ImageBuilder(plan, BuildOptions(), Locker(tmp_path, host), host, Task()).up_to_date(
+        plan.stored_lock()
+    )
+    (entry,) = status(selector(tmp_path), host=host)
+    assert (entry.state, entry.reasons) == ("built", ("its tests or targets changed since it was tested",))
+    assert snapshot() == before
+
+
+def test_secrets_are_redacted_with_the_default_task(tiny, tmp_path, host):
+    write_matrix(tmp_path, tiny, x={"run": [f"echo hunter2''hunter2 {tmp_path}"]})
+    (report,) = build(selector(tmp_path), NO_TEST, host=Host({**host.environ, "A_TOKEN": "hunter2hunter2"}))
+    assert f"*** {tmp_path}" in Path(report.log).read_text().splitlines()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        BuildSettings(options=BuildOptions(engine="docker", sif=True, fresh="abc", timeout=5), test=False),
+        SmokeSettings(gpu="off", engine="docker", mnist=Path("some data"), limit=7),
+    ],
+)
+def test_settings_reach_a_slurm_job_unchanged(settings):
+    assert read_settings(json.dumps(asdict(settings), default=str), settings.from_json) == settings
+    with pytest.raises(InputError, match="cannot read --job-settings"):
+        read_settings('{"unknown": 1}', settings.from_json)

@@ -1,0 +1,101 @@
+"""`orch deploy` through a real sshd."""
+
+import os
+import random
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.delivery import deployed_digest, fake_build, leftovers, processes_with
+from tests.support.programs import free_port, wait_until
+from tests.support.servers import Relay
+
+SIZE = 12_000_000
+KILLS = int(os.environ.get("ORCH_TEST_KILLS", "6"))
+SIGNALS = (signal.SIGKILL, signal.SIGINT, signal.SIGTERM)
+
+
+@pytest.fixture
+def far(tmp_path):
+    return tmp_path / "it's $far away"
+
+
+@pytest.fixture
+def words(sshd, far):
+    return lambda port=None: ("deploy", "--json", "--to", f"127.0.0.1:{far}", "--ssh", sshd.command(port))
+
+
+def test_two_images_take_one_login(orch, sshd, words, tmp_path, far):
+    built = [fake_build(tmp_path, seed, name=name) for seed, name in enumerate(("demo", "other"))]
+    before = sshd.logins()
+    results = orch(*words(), cwd=tmp_path).results
+    assert sshd.logins() == before + 1
+    assert [result["host"] for result in results] == ["127.0.0.1"] * 2
+    assert [deployed_digest(far, each.id) for each in built] == [each.digest for each in built]
+
+
+def test_a_relative_directory_is_in_the_remote_home(orch, sshd, tmp_path):
+    built = fake_build(tmp_path)
+    orch("deploy", "--to", "127.0.0.1:~/sub", cwd=tmp_path, env={"ORCH_SSH": sshd.command()})
+    assert deployed_digest(sshd.folder / "sub") == built.digest
+
+
+def test_a_dropped_connection_is_not_retried_and_the_next_run_resumes(orch, sshd, words, tmp_path, far):
+    old = fake_build(tmp_path)
+    orch(*words(), cwd=tmp_path)
+    new = fake_build(tmp_path, 1, SIZE)
+    with Relay(sshd.port, "up", SIZE // 2, lambda: "cut") as relay:
+        assert "again to resume" in orch(*words(relay.port), cwd=tmp_path, status=1).stderr
+    assert relay.connections == 1 and deployed_digest(far) == old.digest
+    with Relay(sshd.port, "up") as relay:
+        assert "resuming at" in orch(*words(relay.port), cwd=tmp_path).stderr
+    assert relay.bytes < SIZE * 0.9
+    assert deployed_digest(far) == new.digest and leftovers(far) == []
+
+
+def test_a_byte_that_changes_at_the_far_end_fails_verification(orch, sshd, words, tmp_path, far):
+    old = fake_build(tmp_path)
+    orch(*words(), cwd=tmp_path)
+    new = fake_build(tmp_path, 1, SIZE)
+    partial = far / f"images/demo/.incoming/{new.digest[7:]}.sif"
+
+    def damage():
+        wait_until(lambda: partial.exists() and partial.stat().st_size, "the first bytes")
+        with partial.open("r+b") as stream:
+            stream.write(b"?")
+
+    with Relay(sshd.port, "up", SIZE // 2, damage) as relay:
+        assert "failed verification" in orch(*words(relay.port), cwd=tmp_path, status=1).stderr
+    assert deployed_digest(far) == old.digest and not partial.exists()
+
+
+def test_a_login_that_fails_says_why(orch, words, tmp_path):
+    fake_build(tmp_path)
+    done = orch(*words(free_port()), cwd=tmp_path, status=1)
+    assert "Connection refused" in done.stderr and "ssh 127.0.0.1" in done.stderr
+
+
+def test_seeded_kills_lose_nothing(orch, sshd, words, tmp_path, far):
+    """Every other point lies among the small files and the switch, which are the last bytes."""
+    with Relay(sshd.port, "up") as relay:
+        old = fake_build(tmp_path, 0, SIZE)
+        orch(*words(relay.port), cwd=tmp_path)
+    total, chance, marker = relay.bytes, random.Random(5), f"kills-{os.getpid()}"
+    for seed in range(1, KILLS + 1):
+        new, number = fake_build(tmp_path, seed, SIZE), SIGNALS[seed % 3]
+        at = total - 500 - chance.randrange(60_000 if seed % 2 else total - 500)
+        victims = []
+        with Relay(sshd.port, "up", at, lambda: victims[0].send_signal(number)) as relay:  # noqa: B023
+            argv, env = orch.argv(*words(relay.port)), orch.environ | {"MARKER": marker}
+            victims.append(subprocess.Popen(argv, cwd=tmp_path, env=env))
+            assert victims[0].wait() in (0, -number, 130), (seed, at)
+            if number != signal.SIGKILL:
+                assert processes_with(marker) == []
+            wait_until(lambda: not processes_with(marker), "ssh to end")
+        # The far end may still be acting on a request that reached it whole.
+        subprocess.run(["flock", far / ".lock", "true"], check=True)
+        assert deployed_digest(far) in (old.digest, new.digest)
+        orch(*words(), "--keep", "1", cwd=tmp_path)
+        assert deployed_digest(far) == new.digest and leftovers(far) == []
+        old = new

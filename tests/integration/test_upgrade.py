@@ -1,0 +1,119 @@
+"""Projects, caches, deployments and scripts from the released version keep working with today's code."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.cli import Orch
+from tests.support.programs import need
+from tests.support.projects import REPOSITORY, write_matrix
+
+RELEASE = "c3ce0b0"
+IMAGE = {
+    "copy": {"data": "/data"},
+    "run": ["cat /data > /marker"],
+    "env": {"GREETING": "hello"},
+    "tests": {"marker": "cat /marker"},
+}
+
+
+@pytest.fixture
+def new(host, apptainer, tmp_path):
+    """Return today's orch, with an empty cache that shares only the installed tools."""
+    (tmp_path / "cache").mkdir()
+    if (host.home / "tools").exists():
+        (tmp_path / "cache/tools").symlink_to(host.home / "tools")
+    return Orch({**host.environ, "ORCH_HOME": str(tmp_path / "cache")})
+
+
+@pytest.fixture
+def old(new, tmp_path):
+    """Return the released orch, taken from the repository's history. It has the same cache as `new`."""
+    git = [need("git"), "-c", "safe.directory=*", "-C", REPOSITORY]
+    if subprocess.run([*git, "cat-file", "-e", RELEASE], capture_output=True).returncode:
+        pytest.skip(f"this clone lacks the commit {RELEASE}: run 'git fetch --unshallow'")
+    code = tmp_path / "release"
+    code.mkdir()
+    archive = subprocess.check_output([*git, "archive", RELEASE, "orchestrator"])
+    subprocess.run(["tar", "-xC", code], input=archive, check=True)
+    released = Orch({**new.environ, "PYTHONPATH": str(code), "PYTHONDONTWRITEBYTECODE": ""})
+    released("--version", cwd=tmp_path)
+    assert (code / "orchestrator/cli/__pycache__").exists(), "the released code is not the one that runs"
+    return released
+
+
+def states(orch, project):
+    return {result["id"]: result for result in orch("status", "--json", cwd=project).results}
+
+
+def marker_in(release, apptainer):
+    """Return the text of /marker, read through a deployed release's own wrapper."""
+    flags = {f"APPTAINER_{flag[2:].upper()}": "1" for flag in apptainer.exec_flags}
+    argv = [Path(release, "bin/app-exec"), "cat", "/marker"]
+    return subprocess.check_output(argv, env={**apptainer.env, **flags}, cwd="/", text=True)
+
+
+def test_what_the_release_made_keeps_working(old, new, apptainer, tiny, tmp_path):
+    project = write_matrix(tmp_path / "project", tiny, app=IMAGE, broken={"tests": {"fails": "false"}})
+    site = tmp_path / "site"
+    (project / "data").write_text("first")
+    old("build", cwd=project, status=1)
+    (deployed,) = old("deploy", "app", "--to", site, "--json", cwd=project).results
+    before = states(old, project)
+    assert (before["app"]["status"], before["broken"]["status"]) == ("cpu-tested", "failed")
+    lock = (project / "containers/app/lock.json").read_text()
+
+    # The records and test results are read as they are. Only the need for a rebuild may differ.
+    after = states(new, project)
+    for name, was in before.items():
+        assert (after[name]["digest"], after[name]["built_at"]) == (was["digest"], was["built_at"])
+        ((earlier,), (now,)) = was["proofs"], after[name]["proofs"]
+        assert earlier.items() <= now.items()
+    assert after["app"]["status"] in ("cpu-tested", "stale")
+    assert after["broken"]["status"] == "failed"
+    assert "--force" in new("deploy", "broken", "--to", site, cwd=project, status=1).stderr
+
+    # The old image runs, passes its tests, and deploys without being sent again.
+    assert new("run", "app", "--", "sh", "-c", "echo $GREETING", cwd=project).stdout == "hello\n"
+    assert new("test", "app", "--json", cwd=project).results[0]["status"] == "passed"
+    (again,) = new("deploy", "app", "--to", site, "--json", cwd=project).results
+    assert (again["digest"], again["sent"]) == (deployed["digest"], 0)
+
+    # The upgrade step accepts the old lock, and takes the base from the old cache.
+    new("render", cwd=project)
+    new("render", "--check", cwd=project)
+    (project / "data").write_text("second")
+    built = new("build", "app", "--locked", cwd=project)
+    assert re.findall(r"\] ((?:base|copy) .*)", built.stderr) == ["copy data"]
+    assert json.loads((project / "containers/app/lock.json").read_text()) == json.loads(lock)
+    assert states(new, project)["app"]["status"] == "cpu-tested"
+
+    # A new release becomes current, and jobs that use the old one can go on.
+    new("deploy", "app", "--to", site, cwd=project)
+    assert marker_in(site / "images/app/current", apptainer) == "second"
+    assert marker_in(deployed["release"], apptainer) == "first"
+
+
+def test_a_script_written_for_the_first_release_still_builds(tiny, tmp_path, host, capsys):
+    from orchestrator.task import Task
+
+    from orchestrator import components, standing, workflow
+    from orchestrator.build import Build, Options
+    from orchestrator.cli import delivering, selection
+    from orchestrator.lock import Locker
+    from orchestrator.report.summary import show_builds
+
+    chosen = selection.choose(None, write_matrix(tmp_path, tiny, x={}) / "matrix.yaml")
+    (variant,), sites = chosen.variants, chosen.matrix.sites
+    made = components.recipe(variant, sites), components.profile(variant, sites)
+    first = Build(variant, *made, Options(), Locker(tmp_path, host), host)
+    image = first.run(Task())
+    assert (first.attempts, delivering.built_images(None, chosen, None, False, None)) == (1, [image])
+    plan = workflow.Plan(options=Options(), sites=sites, test=False)
+    (outcome,) = workflow.build_all([variant], plan, host, Task())
+    assert (outcome.status, standing.standing(variant, image, sites, host).state) == ("cached", "built")
+    show_builds([{"id": "x", "image": "x", "axes": {}, "status": "failed", "error": "the job was lost"}])
+    assert "error: the job was lost" in capsys.readouterr().out

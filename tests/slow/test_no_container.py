@@ -1,0 +1,95 @@
+"""The route with no container, with the release of conda that Apolo has as a module."""
+
+import re
+import subprocess
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from orchestrator import components, lock, matrix, smoke
+from orchestrator.deliver.deploy import publish, remote
+from orchestrator.deliver.deploy.no_container import no_container_release
+from orchestrator.host.task import Task
+from orchestrator.model.recipe import Script
+from orchestrator.tools.conda import conda_tool
+from tests.support.delivery import shellcheck
+
+MATRIX = """\
+version: 1
+images:
+  app:
+    matrix: {{python: 3.11.10}}
+    base: {base}
+    sites: [apolo]
+    apt: [git]
+    pip: [six==1.16.0]
+    env: {{GREETING: "it's $here"}}
+    tests:
+      six: python -c "import six"
+"""
+
+
+@pytest.mark.stacks
+def test_the_locked_environment_is_installed_and_runs_a_job(orch, host, base, slurm, tmp_path):
+    (tmp_path / "matrix.yaml").write_text(MATRIX.format(base=base))
+    words = ("deploy", "--no-container", "--to", tmp_path / "far", "--json")
+    assert "orch lock" in orch(*words, cwd=tmp_path, status=1).stderr
+    orch("lock", cwd=tmp_path)
+    done = orch(*words, cwd=tmp_path)
+    assert "without the system packages git" in done.stderr
+    release = Path(done.results[0]["release"])
+    shellcheck(*(release / name for name in ("install", "activate", "bin/python", "smoke.sbatch")))
+    early = subprocess.run([release / "bin/python"], capture_output=True, text=True)
+    assert early.returncode == 1 and "first run" in early.stderr
+
+    conda = conda_tool(host, Task(), "conda=24.7.1")
+    env = {"PATH": f"{conda}/bin:{slurm.env['PATH']}", "HOME": str(tmp_path)}
+    lock = (release / "conda.txt").read_text()
+    (release / "conda.txt").write_text(re.sub("#[0-9a-f]{8}", "#00000000", lock))
+    refused = subprocess.run([release / "install"], env=slurm.env | env, capture_output=True, text=True)
+    assert "is not the locked file" in refused.stderr and not (release / "env").exists()
+    (release / "conda.txt").write_text(lock)
+    subprocess.run([release / "install"], env=slurm.env | env, check=True)
+
+    code = "import os, six, sys; print(six.__version__, sys.prefix, os.environ['GREETING'])"
+    expected = f"1.16.0 {release}/env it's $here\n"
+    login = 'module use far/modulefiles; module load app; python -c "$0"'
+    assert slurm.run("bash", "-c", login, code, cwd=tmp_path) == expected
+    words = ("job", "--no-container", "--image", done.results[0]["artifact"], "--submit", "--json")
+    job = orch(*words, "--", "python", "-c", code, cwd=tmp_path, env=slurm.env).results[0]["job"]
+    smoke = slurm.submit(release / "smoke.sbatch", cwd=tmp_path)
+    assert (slurm.finish(job), slurm.finish(smoke)) == ("COMPLETED", "COMPLETED")
+    assert (tmp_path / f"app_{job}.out").read_text() == expected
+    assert "passed   tests/six" in (tmp_path / f"smoke_{smoke}.out").read_text()
+
+
+@pytest.mark.stacks
+def test_a_source_build_s_wheel_replaces_the_published_one(orch, host, base, tmp_path):
+    """With micromamba. The wheel is made here, and the recipe gets a source build's last step."""
+    (tmp_path / "matrix.yaml").write_text(MATRIX.format(base=base))
+    orch("lock", cwd=tmp_path)
+    with zipfile.ZipFile(tmp_path / "six-1.16.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("six.py", "print('compiled here')")
+        wheel.writestr("six-1.16.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: six\nVersion: 1.16.0\n")
+        wheel.writestr("six-1.16.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr("six-1.16.0.dist-info/RECORD", "")
+    loaded = matrix.load(tmp_path / "matrix.yaml")
+    (variant,) = loaded.variants
+    recipe = lock.pinned(
+        components.recipe(variant, loaded.sites), lock.read(lock.lock_path(tmp_path, variant.id))
+    )
+    (stage,) = recipe.stages
+    recipe = replace(recipe, stages=(replace(stage, steps=(*stage.steps, Script("wheel-install", ("/w",)))),))
+    profile, site = components.profile(variant, loaded.sites), loaded.sites["slurm"]
+    release = no_container_release(
+        variant, recipe, profile, site, wheels=tmp_path, suites=smoke.SUITES, programs=()
+    )
+    with remote.connected(remote.parse_target(f"{tmp_path}/far"), (), host) as far_end:
+        directory = publish.deploy(far_end, release, Task(), tcl=False, keep=None).release
+    path = f"{conda_tool(host, Task(), 'micromamba')}/bin:/usr/bin:/bin"
+    subprocess.run(
+        [f"{directory}/install"], env={**host.environ, "PATH": path, "HOME": str(tmp_path)}, check=True
+    )
+    assert subprocess.check_output([f"{directory}/bin/python", "-c", "import six"]) == b"compiled here\n"

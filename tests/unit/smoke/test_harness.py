@@ -1,0 +1,92 @@
+"""Tests the suites' harness with a suite that misbehaves in every way."""
+
+import ast
+import json
+import subprocess
+import sys
+
+import pytest
+
+from orchestrator.smoke import SUITES
+
+UNRULY = """
+import os, signal, sys, time
+import run
+from harness import CPU, Result, Suite
+
+def crashes(_): os.kill(os.getpid(), signal.SIGSEGV)
+def hangs(_): time.sleep(600)
+def leaves(_): sys.exit(0)
+def raises(_): print("no newline", end=""); raise KeyError("x")
+def works(_): return Result("fine", "some GPU")
+def falls_back(_): return Result("fine", CPU)
+def says_nothing(_): return Result("fine")
+def pollutes(_): sys.polluted = True; return Result("fine")
+def starts_clean(_): return Result(str(hasattr(sys, "polluted")))
+
+run.SUITES = {
+    "unruly": Suite("", general=(crashes, hangs, leaves, raises), on_gpu=(works, falls_back, says_nothing)),
+    "absent": Suite("no_such_module", general=(works,)),
+    "leaked": Suite("stray"),
+    "no_gpu": Suite("", general=(pollutes,), on_gpu=(falls_back, works), preflight=(starts_clean,)),
+}
+sys.exit(run.main())
+"""
+
+
+def results(tmp_path, *words, status=1):
+    env = {"PYTHONPATH": f"{SUITES}:{tmp_path}", "HOME": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+    argv = [sys.executable, "-c", UNRULY, "--mark=MARK", "--timeout=2", "--vendor=amd", *words]
+    ended = subprocess.run(argv, env=env, cwd=tmp_path, capture_output=True, text=True)
+    *reports, last = (line.partition("MARK ")[2] for line in ended.stdout.splitlines() if "MARK " in line)
+    assert (ended.returncode, last) == (status, "done")
+    return {each["name"]: (each["status"], each["detail"]) for each in map(json.loads, reports)}
+
+
+def test_each_kind_of_misbehaviour_fails_its_own_check(tmp_path):
+    assert results(tmp_path, "unruly") == {
+        "unruly/crashes": ("failed", "Python was killed by SIGSEGV"),
+        "unruly/hangs": ("failed", "still running after 2 s"),
+        "unruly/leaves": ("failed", "Python exited with status 0 before the check finished"),
+        "unruly/raises": ("failed", "KeyError: 'x'"),
+        "unruly/gpu/works": ("passed", "fine"),
+        "unruly/gpu/falls_back": ("failed", "it ran on the CPU, not on a GPU"),
+        "unruly/gpu/says_nothing": ("failed", "it ran on the CPU, not on a GPU"),
+    }
+
+
+def test_preflight_checks_get_a_new_process_and_run_even_if_no_gpu_is_found(tmp_path):
+    found = results(tmp_path, "no_gpu")
+    assert found["no_gpu/gpu/works"] == ("skipped", "no_gpu/gpu/falls_back failed")
+    assert found["no_gpu/starts_clean"] == ("passed", "False")
+
+
+def test_a_module_must_import_and_be_the_images_own(tmp_path):
+    (tmp_path / "stray.py").write_text("__version__ = '1'")
+    found = results(tmp_path, "absent", "leaked")
+    assert found["absent/works"] == ("skipped", "absent/import failed")
+    assert "not from the image" in found["leaked/import"][1]
+
+
+@pytest.mark.parametrize(
+    ("library", "words", "status"),
+    [
+        ("libcuda.so.1", ["--gpu=off"], "skipped"),
+        ("libcuda.so.1", [], "failed"),
+        ("libcudart.so.11.0", ["--gpu=off"], "failed"),
+        ("librccl.so.1", ["--gpu=off", "--no-rocm"], "skipped"),
+        ("librccl.so.1", ["--gpu=off"], "failed"),
+    ],
+)
+def test_only_a_library_that_the_host_would_provide_excuses_an_import(tmp_path, library, words, status):
+    (tmp_path / "stray.py").write_text(f"raise ImportError('{library}: cannot open shared object file')")
+    assert results(tmp_path, "leaked", *words, status=int(status == "failed"))["leaked/import"][0] == status
+
+
+@pytest.mark.parametrize("path", sorted(SUITES.glob("*.py")), ids=lambda path: path.name)
+def test_suites_need_neither_a_new_python_nor_orch(path):
+    tree = ast.parse(path.read_text(encoding="ascii"), feature_version=(3, 6))
+    imports = " ".join(
+        ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)
+    )
+    assert not [word for word in ("orchestrator", "__future__", "dataclasses") if word in imports]
