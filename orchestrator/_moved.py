@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -294,24 +293,27 @@ NAMES: dict[str, str] = {
 
 
 JsonResult = Mapping[str, Any]
+_DATACLASS_FIELDS: dict[str, list[Any]] = {
+    "BuildSettingsWithSites": [
+        "options",
+        "sites",
+        ("jobs", int, 1),
+        ("test", bool, True),
+        ("ignore_errors", bool, False),
+    ],
+    "SmokeRequest": ["gpu", "site", "sites", "mnist", "limit"],
+}
 
 
-@dataclass(frozen=True, kw_only=True)
-class BuildSettingsWithSites:
-    options: Any
-    sites: Any
-    jobs: int = 1
-    test: bool = True
-    ignore_errors: bool = False
+@cache
+def __getattr__(name: str) -> type:
+    """Create a released dataclass on first use, so that it does not slow down every start of orch."""
+    if name not in _DATACLASS_FIELDS:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    from dataclasses import make_dataclass
 
-
-@dataclass(frozen=True, kw_only=True)
-class SmokeRequest:
-    gpu: Any
-    site: Any
-    sites: Any
-    mnist: Any
-    limit: int
+    fields, namespace = _DATACLASS_FIELDS[name], {"__module__": __name__}
+    return make_dataclass(name, fields, namespace=namespace, frozen=True, kw_only=True)
 
 
 class Build:

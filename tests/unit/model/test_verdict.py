@@ -3,8 +3,8 @@
 from functools import reduce
 
 import pytest
-from orchestrator.cli.delivering import require_tested
 
+from orchestrator.commands.delivery import require_tested
 from orchestrator.errors import OrchError
 from orchestrator.images import store
 from orchestrator.model.artifact import Artifact, ImageSpec, TestRun
