@@ -38,7 +38,7 @@ def test_the_locked_environment_is_installed_and_runs_a_job(orch, host, base, sl
     assert "orch lock" in orch(*words, cwd=tmp_path, status=1).stderr
     orch("lock", cwd=tmp_path)
     done = orch(*words, cwd=tmp_path)
-    assert "without the system packages git" in done.stderr
+    assert "lacks the system packages git" in done.stderr
     release = Path(done.results[0]["release"])
     shellcheck(*(release / name for name in ("install", "activate", "bin/python", "smoke.sbatch")))
     early = subprocess.run([release / "bin/python"], capture_output=True, text=True)
