@@ -69,7 +69,7 @@ images:
     sites: [frontier]
     default: false
 
-  # The recipe of January 2019, on Ubuntu 18.04 with gcc 7 and JDK 8. orch has never built it.
+  # TensorFlow 1 as it was built for ROCm in 2019, on Ubuntu 18.04 with gcc 7 and JDK 8. orch has never built it.
   tf-rocm-legacy:
     matrix:
       tensorflow: 1.12.0

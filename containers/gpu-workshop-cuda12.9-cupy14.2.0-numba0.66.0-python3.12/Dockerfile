@@ -18,7 +18,7 @@ COPY containers/scripts/apt-env containers/scripts/apt-install \
     containers/scripts/build-env containers/scripts/fetch-installers \
     containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
 
-# Download these versions to /installers.
+# Download these versions to /installers. py-rattler is the conda client that gets micromamba.
 RUN /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
 
 # This stage is the image.
@@ -39,6 +39,8 @@ ENV PYTHONNOUSERSITE="1"
 
 # Create /opt/env from conda-forge: python=3.12.15
 # conda-explicit.txt pins these and their dependencies by hash.
+# build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
+# finish-env compiles the bytecode, because a SIF is read-only.
 COPY containers/gpu-workshop-cuda12.9-cupy14.2.0-numba0.66.0-python3.12/conda-explicit.txt /.orch/
 RUN . /.orch/build-env \
     && /.orch/conda-urls </.orch/conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \

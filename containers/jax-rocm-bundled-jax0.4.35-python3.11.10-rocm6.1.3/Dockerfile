@@ -17,7 +17,7 @@ COPY containers/scripts/apt-env containers/scripts/apt-install \
     containers/scripts/build-env containers/scripts/fetch-installers \
     containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
 
-# Download these versions to /installers.
+# Download these versions to /installers. py-rattler is the conda client that gets micromamba.
 RUN /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
 
 # This stage is the image.
@@ -52,6 +52,8 @@ RUN . /.orch/apt-env \
 
 # Create /opt/env from conda-forge: python=3.11.10
 # conda-explicit.txt pins these and their dependencies by hash.
+# build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
+# finish-env compiles the bytecode, because a SIF is read-only.
 COPY containers/jax-rocm-bundled-jax0.4.35-python3.11.10-rocm6.1.3/conda-explicit.txt /.orch/
 RUN . /.orch/build-env \
     && /.orch/conda-urls </.orch/conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \

@@ -1,5 +1,6 @@
 # JAX 0.7.1, MPICH 4.1.2 and Python 3.12, for ROCm 7.2.0 on MI250X (gfx90a).
 # ROCm is not in this image. Bind the host's ROCm 7.2.0 at /opt/rocm to run it.
+# For example: apptainer exec --bind $ROCM_PATH:/opt/rocm IMAGE.sif COMMAND
 # The host must have the amdgpu driver, and the container needs /dev/kfd and /dev/dri.
 # To use the host's MPI, bind an MPICH-compatible one and add it to LD_LIBRARY_PATH.
 #
@@ -18,7 +19,7 @@ COPY containers/scripts/apt-env containers/scripts/apt-install \
     containers/scripts/build-env containers/scripts/fetch-installers \
     containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
 
-# Download these versions to /installers.
+# Download these versions to /installers. py-rattler is the conda client that gets micromamba.
 RUN /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
 
 # This stage is the image.
@@ -46,6 +47,8 @@ RUN . /.orch/apt-env \
 
 # Create /opt/env from conda-forge: python=3.12.15 libgfortran4=7.5.0 mpich=4.1.2
 # conda-explicit.txt pins these and their dependencies by hash.
+# build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
+# finish-env compiles the bytecode, because a SIF is read-only.
 COPY containers/jax-rocm7-mpi-jax0.7.1-mpich4.1.2-python3.12-rocm7.2.0/conda-explicit.txt /.orch/
 RUN . /.orch/build-env \
     && /.orch/conda-urls </.orch/conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \

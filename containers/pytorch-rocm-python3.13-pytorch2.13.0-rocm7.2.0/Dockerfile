@@ -16,7 +16,7 @@ COPY containers/scripts/apt-env containers/scripts/apt-install \
     containers/scripts/build-env containers/scripts/fetch-installers \
     containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
 
-# Download these versions to /installers.
+# Download these versions to /installers. py-rattler is the conda client that gets micromamba.
 RUN /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
 
 # This stage is the image.
@@ -43,6 +43,8 @@ RUN . /.orch/apt-env \
 
 # Create /opt/env from conda-forge: python=3.13.16
 # conda-explicit.txt pins these and their dependencies by hash.
+# build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
+# finish-env compiles the bytecode, because a SIF is read-only.
 COPY containers/pytorch-rocm-python3.13-pytorch2.13.0-rocm7.2.0/conda-explicit.txt /.orch/
 RUN . /.orch/build-env \
     && /.orch/conda-urls </.orch/conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \

@@ -19,7 +19,7 @@ COPY containers/scripts/apt-env containers/scripts/apt-install \
     containers/scripts/build-env containers/scripts/fetch-installers \
     containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
 
-# Download these versions to /installers.
+# Download these versions to /installers. py-rattler is the conda client that gets micromamba.
 RUN /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
 
 # This stage compiles TensorFlow. Only its wheel goes into the image.
@@ -48,6 +48,8 @@ RUN . /.orch/apt-env \
 
 # Create /opt/env from conda-forge: cudatoolkit=11.2.2 cudnn=8.1.0.77 python=3.9.23
 # builder-conda-explicit.txt pins these and their dependencies by hash.
+# build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
+# finish-env compiles the bytecode, because a SIF is read-only.
 COPY containers/tf-cuda-source-cuda11.2-python3.9-tensorflow2.11.0/builder-conda-explicit.txt /.orch/
 RUN . /.orch/build-env \
     && /.orch/conda-urls </.orch/builder-conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
@@ -121,6 +123,8 @@ ENV PYTHONNOUSERSITE="1"
 
 # Create /opt/env from conda-forge: python=3.9.23 cudatoolkit=11.2.2 cudnn=8.1.0.77
 # conda-explicit.txt pins these and their dependencies by hash.
+# build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
+# finish-env compiles the bytecode, because a SIF is read-only.
 COPY containers/tf-cuda-source-cuda11.2-python3.9-tensorflow2.11.0/conda-explicit.txt /.orch/
 RUN . /.orch/build-env \
     && /.orch/conda-urls </.orch/conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \

@@ -75,7 +75,8 @@ def _contents(contents: ImageContents, audit_target: AuditTarget) -> Iterator[Fi
     for name in audit_target.frameworks:
         if name not in auditable():
             message = f"{facts.axes()[name].title} was not audited: orch has no description of its GPU builds"
-            yield Finding(level="warning", message=message, fix="run `orch test` on a node with a GPU")
+            fix = "run `orch test` on a node with a GPU" if audit_target.profile.vendor else ""
+            yield Finding(level="warning", message=message, fix=fix)
         elif name not in found:
             message = f"the image is meant to hold {facts.axes()[name].title}, but there is none {where}"
             yield Finding(

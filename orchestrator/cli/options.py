@@ -68,7 +68,7 @@ Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the full ou
 Retries = Annotated[int, value("N", "Retry up to N times after a transient failure.", min=0)]
 BuiltWith = Annotated[
     EngineChoice | None,
-    value("ENGINE", "Use the image of this engine: apptainer or docker. The SIF is preferred.", "--engine"),
+    value("ENGINE", "Use the image of apptainer or docker. Default: the SIF, if it is built.", "--engine"),
 ]
 NoHttps = Annotated[bool, flag("--no-https", "Connect to the registry over plain HTTP.")]
 NoContainer = Annotated[

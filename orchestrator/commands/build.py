@@ -106,11 +106,8 @@ def build_variant(plan: Plan, settings: BuildSettings, locker: Locker, host: Hos
     except (OrchError, OSError) as error:
         known = from_os_error(error) if isinstance(error, OSError) else error
         outcome = replace(outcome, error=known, log=builder.log if builder.attempts else None)
-    return replace(
-        outcome,
-        status="failed" if outcome.error else "built" if builder.attempts else "cached",
-        attempts=builder.attempts,
-    )
+    outcome = replace(outcome, attempts=builder.attempts)
+    return outcome if outcome.error else replace(outcome, status="built" if builder.attempts else "cached")
 
 
 def _test(outcome: Outcome, artifact: Artifact, plan: Plan, host: Host, task: Task) -> Outcome:

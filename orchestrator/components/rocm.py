@@ -119,6 +119,7 @@ def _from_host(stack: Stack) -> Contribution:
         finish=(*steps, *_ENVIRONMENT),
         needs=(
             f"ROCm is not in this image. Bind the host's {stack.title('rocm')} at {ROCM_ROOT} to run it.",
+            f"For example: apptainer exec --bind $ROCM_PATH:{ROCM_ROOT} IMAGE.sif COMMAND",
             _DRIVER,
         ),
         notes=(

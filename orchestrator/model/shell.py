@@ -177,6 +177,8 @@ def _conda(step: Conda, file: str) -> Command:
         add_server = (f"{BUILD_DIR}/conda-urls", _Unquoted(f"<{BUILD_DIR}/{file}"), _Unquoted(f">{urls}"))
         calls, files = [add_server, (*create, _Unquoted(f"--file {urls}"))], {file: ("@EXPLICIT", *step.pins)}
         comment += f"{file} pins these and their dependencies by hash."
+    comment += "\nbuild-env sets up the installers and $ORCH_CACHE, a download cache outside the image."
+    comment += "\nfinish-env compiles the bytecode, because a SIF is read-only."
     calls = [_BUILD_ENV, *calls, (f"{BUILD_DIR}/finish-env", "--keep-bytecode")]
     command = _command(f"conda {_brief(step.specs)}", comment, calls, files, "micromamba")
     return replace(command, download=step.download)

@@ -17,7 +17,8 @@ def installers_stage(recipe: Recipe) -> Stage:
     """Return the stage that downloads uv and micromamba without orch. It needs Python 3.9 or later."""
     last = recipe.stages[-1]
     versions = tuple(f"--{name}={version}" for name, version in INSTALLER_VERSIONS.items())
-    steps = (Script("fetch-installers", versions, comment="Download these versions to /installers."),)
+    comment = "Download these versions to /installers. py-rattler is the conda client that gets micromamba."
+    steps = (Script("fetch-installers", versions, comment=comment),)
     if is_local(last.base) or bases.debian_release(last.base):
         return Stage(name=INSTALLERS_STAGE, base=last.base, digest=last.digest, steps=steps)
     return Stage(name=INSTALLERS_STAGE, base=DEFAULT_BASE, steps=steps)

@@ -48,10 +48,14 @@ def version_checks(profile: ImageSpec, results: Sequence[StepResult], *, rocm_bo
         source = by_name.get(f"{component}/import" if component in frameworks else INVENTORY.name)
         if component == "rocm" and profile.host_rocm and not rocm_bound:
             yield Check(name=name, status="skipped", detail=f"this host has no ROCm {asked} to bind")
-        elif source is None or source.check.status != "passed":
+        elif (
+            source is None
+            or source.check.status != "passed"
+            or (component in frameworks and not source.version)
+        ):
             yield Check(name=name, status="skipped", detail="the version could not be read")
         elif component in frameworks:
-            yield _compare(name, asked, [source.version] if source.version else [], 3)
+            yield _compare(name, asked, [source.version], 3)
         elif component == "rocm" and profile.host_rocm:
             yield Check(name=name, status="passed", detail=f"the host's {asked} is bound at {ROCM_ROOT}")
         elif component not in _PACKAGES:

@@ -37,7 +37,7 @@ def package(tmp_path):
 
 def write_wheel(directory, version):
     files = {
-        "toy/__init__.py": f"from operator import add\n__version__ = '{version}'\n",
+        "toy/__init__.py": "from operator import add\n",
         f"toy-{version}.dist-info/METADATA": f"Metadata-Version: 2.1\nName: toy\nVersion: {version}\n",
         f"toy-{version}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"toy-{version}.dist-info/RECORD": "",
@@ -71,3 +71,10 @@ def test_a_new_framework_is_built_and_tested_with_no_other_edit(orch, package, b
     assert run_checks()["audit"]["status"] == "passed"
     [audited] = orch("audit", "--gpus", "A100", "--json", status=1, **options).results
     assert "install toy-cuda" in [finding["fix"] for finding in audited["findings"]]
+
+
+def test_target_gpus_that_the_framework_cannot_use_give_a_warning(orch, package, tmp_path):
+    project = write_matrix(tmp_path / "project", app={"matrix": {"toy": "1.2"}, "gpus": ["A100"]})
+    [result] = orch("check", "--json", cwd=project, env={"PYTHONPATH": package.parent}).results
+    assert [finding["level"] for finding in result["findings"]] == ["warning"]
+    assert "Toy 1.2.0 will use only the CPU" in result["findings"][0]["message"]

@@ -38,6 +38,14 @@ def _check_gpus(stack: Stack) -> Iterator[Finding]:
             source="each framework is built for one of the two",
         )
         return
+    frameworks = [stack.title(name) for name in facts.frameworks() if name in stack]
+    if frameworks and stack.gpus() and not stack.vendor:
+        yield Finding(
+            level="warning",
+            message=f"the image has target GPUs, but {' and '.join(frameworks)} will use only the CPU",
+            fix="add a cuda or rocm axis, or remove 'gpus' and 'sites'",
+            source="orch's tables name no CUDA or ROCm release for this framework and these GPUs",
+        )
     for gpu in stack.gpus() if stack.vendor else ():
         if facts.gpu_vendor(gpu) != stack.vendor:
             own, other = ("rocm", "cuda") if stack.vendor == "amd" else ("cuda", "rocm")

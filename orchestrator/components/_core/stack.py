@@ -51,7 +51,7 @@ class Stack:
 
     def import_test(self, module: str, *, links_rocm: bool = False) -> tuple[str, ...]:
         """Return a %test command that imports a module. The host's ROCm is not there during a build."""
-        command = f'python -c "import {module}; print({module}.__version__)"'
+        command = f'python -c "import {module}"'
         if links_rocm and self.origins.get("rocm") == "host":
             return (f'if [ -d {ROCM_ROOT}/lib ]; then {command}; else echo "{module}: skipped, no ROCm"; fi',)
         return (command,)

@@ -46,7 +46,16 @@ def imported(name: str, config: Config) -> Result:
         require(
             not leaked, f"{name} comes from {directory}, not from the image; check PYTHONPATH and ~/.local"
         )
-    return Result(f"{module.__version__} from {directory}", version=str(module.__version__))
+    version = str(getattr(module, "__version__", "")) or _distribution_version(name)
+    return Result(f"{version or 'an unknown version'} from {directory}", version=version)
+
+
+def _distribution_version(name: str) -> str:
+    """Return the version of the installed distribution of this name, or "" if there is none."""
+    try:
+        return str(importlib.import_module("importlib.metadata").version(name))
+    except ImportError:  # There is no such distribution, or Python is older than 3.8.
+        return ""
 
 
 def _within(path: str, directory: str) -> bool:
