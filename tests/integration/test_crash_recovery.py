@@ -168,7 +168,7 @@ def test_a_daemon_that_dies_mid_build_is_named(orch, tiny, tmp_path):
         said = build.communicate()[0]
     assert build.returncode == 3
     assert "lost the connection to the Docker daemon" in said
-    assert "start it again" in said
+    assert "restart it, and repeat the command" in said
 
 
 @pytest.mark.parametrize("engine", ["apptainer", "docker"])
