@@ -77,7 +77,7 @@ def jax(ground):
 
 
 def importing(ground):
-    """From the SIFs that `jax` and the HPCCM route left, in turns. Each start mounts its SIF anew."""
+    """From the SIFs that `jax` and the HPCCM route left, in turns. Each start mounts its SIF again."""
     times = {"hpccm": [], "orch": []}
     for _ in range(7):
         for name, seconds in times.items():

@@ -1,4 +1,4 @@
-"""Building on the real engines: retries, lent settings, bases and what the command reports."""
+"""Building on the real engines: retries, host settings, bases and what the command reports."""
 
 import json
 import os
