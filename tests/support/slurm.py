@@ -149,8 +149,11 @@ def _configure(directory):
             f"CoresPerSocket={cores} ThreadsPerCore=1 RealMemory=500000 Gres=gpu:{gpus} Features={feature}"
         )
     (directory / "gres.conf").write_text("\n".join(devices) + "\n")
+    # A job's kernel cache in /tmp is named by its id, so the clusters of parallel test workers share no ids.
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
     (directory / "slurm.conf").write_text(
         f"""ClusterName=test
+FirstJobId={10_000 * worker + 1}
 SlurmctldHost=localhost(127.0.0.1)
 SlurmctldPort={free_port()}
 CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
