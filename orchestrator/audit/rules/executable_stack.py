@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from orchestrator.audit.image.startup import Process
+from orchestrator.facts.tables import load_table
 from orchestrator.facts.versions import version_range
 from orchestrator.model.findings import Finding
 
 _TUNABLE = "glibc.rtld.execstack=2"
-_ROCM_WITH_EXECUTABLE_STACK = "..6.0"  # ROCm/clr issue 22
 
 
 def check(process: Process, *, absent_rocm: str | None) -> Iterator[Finding]:
@@ -24,7 +24,7 @@ def check(process: Process, *, absent_rocm: str | None) -> Iterator[Finding]:
     names = [
         library.path for library in dict.fromkeys(loader.loaded.values()) if library.elf.executable_stack
     ]
-    if absent_rocm and absent_rocm in version_range(_ROCM_WITH_EXECUTABLE_STACK):
+    if absent_rocm and absent_rocm in version_range(load_table("rocm")["executable_stack"]):
         names.append(f"libamdhip64 of the host's ROCm {absent_rocm}")
     for name in names:
         yield Finding(
