@@ -30,6 +30,7 @@ SHELL ["/bin/sh", "-ec"]
 # The names with brackets are optional: a private CA bundle and a Debian mirror's URL.
 COPY containers/scripts/build-env containers/scripts/bytecode.py \
     containers/scripts/conda-urls containers/scripts/cuda-link \
+    containers/scripts/drop-debug-info containers/scripts/drop-debug-info.py \
     containers/scripts/finish-env containers/scripts/ca-bundle.pe[m] \
     containers/scripts/debian-mirro[r] /.orch/
 COPY --from=installers /installers /.orch
@@ -42,12 +43,14 @@ ENV PYTHONNOUSERSITE="1"
 # conda-explicit.txt pins these and their dependencies by hash.
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
 # finish-env compiles the bytecode, because a SIF is read-only.
+# drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
 COPY containers/gpu-workshop-cuda12.9-cupy14.2.0-numba0.66.0-python3.12/conda-explicit.txt /.orch/
 RUN . /.orch/build-env \
     && /.orch/conda-urls </.orch/conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
-    && /.orch/finish-env --keep-bytecode
+    && /.orch/finish-env --keep-bytecode \
+    && /.orch/drop-debug-info
 
 # Install Python packages: cuda-toolkit==12.9.2.0 cupy-cuda12x==14.2.0 numba==0.66.0 numba-cuda==0.30.4
 # cuda-bindings==12.9.11

@@ -29,6 +29,7 @@ SHELL ["/bin/sh", "-ec"]
 # The names with brackets are optional: a private CA bundle and a Debian mirror's URL.
 COPY containers/scripts/build-env containers/scripts/bytecode.py \
     containers/scripts/conda-urls containers/scripts/cuda-link \
+    containers/scripts/drop-debug-info containers/scripts/drop-debug-info.py \
     containers/scripts/finish-env containers/scripts/ca-bundle.pe[m] \
     containers/scripts/debian-mirro[r] /.orch/
 COPY --from=installers /installers /.orch
@@ -41,12 +42,14 @@ ENV PYTHONNOUSERSITE="1"
 # conda-explicit.txt pins these and their dependencies by hash.
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
 # finish-env compiles the bytecode, because a SIF is read-only.
+# drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
 COPY containers/jax-cuda-cuda13.0-jax0.12.1-python3.13/conda-explicit.txt /.orch/
 RUN . /.orch/build-env \
     && /.orch/conda-urls </.orch/conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
-    && /.orch/finish-env --keep-bytecode
+    && /.orch/finish-env --keep-bytecode \
+    && /.orch/drop-debug-info
 
 # Install Python packages: cuda-toolkit==13.0.3.0 nvidia-nccl-cu13==2.32.7 nvidia-cudnn-cu13==9.29.0.40
 # numpy==2.5.5 scipy==1.18.1 jax==0.12.1 jaxlib==0.12.1 jax-cuda13-plugin==0.12.1 nvidia-cuda-nvcc==13.5.37

@@ -32,7 +32,8 @@ SHELL ["/bin/sh", "-ec"]
 COPY containers/scripts/apt-env containers/scripts/apt-install \
     containers/scripts/apt-use-mirror containers/scripts/build-env \
     containers/scripts/bytecode.py containers/scripts/conda-urls \
-    containers/scripts/dpkg-single-id containers/scripts/finish-env \
+    containers/scripts/dpkg-single-id containers/scripts/drop-debug-info \
+    containers/scripts/drop-debug-info.py containers/scripts/finish-env \
     containers/scripts/jax-unfuse-convolutions containers/scripts/rocm-install \
     containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
 COPY --from=installers /installers /.orch
@@ -56,12 +57,14 @@ RUN . /.orch/apt-env \
 # conda-explicit.txt pins these and their dependencies by hash.
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
 # finish-env compiles the bytecode, because a SIF is read-only.
+# drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
 COPY containers/jax-rocm-bundled-jax0.4.35-python3.11.10-rocm6.0.0/conda-explicit.txt /.orch/
 RUN . /.orch/build-env \
     && /.orch/conda-urls </.orch/conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
-    && /.orch/finish-env --keep-bytecode
+    && /.orch/finish-env --keep-bytecode \
+    && /.orch/drop-debug-info
 
 # Install Python packages: numpy==2.4.6 scipy==1.17.1 jax==0.4.35 jaxlib==0.4.35 jax-rocm60-plugin==0.4.35
 # jax-rocm60-pjrt==0.4.35

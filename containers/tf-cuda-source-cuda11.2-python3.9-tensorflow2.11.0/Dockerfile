@@ -33,7 +33,8 @@ COPY containers/scripts/apt-env containers/scripts/apt-install \
     containers/scripts/apt-use-mirror containers/scripts/bazel-install \
     containers/scripts/build-env containers/scripts/bytecode.py \
     containers/scripts/conda-urls containers/scripts/cuda-debian-install \
-    containers/scripts/dpkg-single-id containers/scripts/finish-env \
+    containers/scripts/dpkg-single-id containers/scripts/drop-debug-info \
+    containers/scripts/drop-debug-info.py containers/scripts/finish-env \
     containers/scripts/git-checkout containers/scripts/tensorflow-build \
     containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
 COPY --from=installers /installers /.orch
@@ -52,12 +53,14 @@ RUN . /.orch/apt-env \
 # builder-conda-explicit.txt pins these and their dependencies by hash.
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
 # finish-env compiles the bytecode, because a SIF is read-only.
+# drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
 COPY containers/tf-cuda-source-cuda11.2-python3.9-tensorflow2.11.0/builder-conda-explicit.txt /.orch/
 RUN . /.orch/build-env \
     && /.orch/conda-urls </.orch/builder-conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
-    && /.orch/finish-env --keep-bytecode
+    && /.orch/finish-env --keep-bytecode \
+    && /.orch/drop-debug-info
 
 # Install Python packages: numpy==1.26.4 keras-preprocessing==1.1.2 opt-einsum==3.4.0 packaging==26.3
 # requests==2.32.5 setuptools==82.0.1 wheel==0.48.0
@@ -114,6 +117,7 @@ SHELL ["/bin/sh", "-ec"]
 # The names with brackets are optional: a private CA bundle and a Debian mirror's URL.
 COPY containers/scripts/build-env containers/scripts/bytecode.py \
     containers/scripts/conda-urls containers/scripts/cuda-link \
+    containers/scripts/drop-debug-info containers/scripts/drop-debug-info.py \
     containers/scripts/finish-env containers/scripts/pip-install \
     containers/scripts/wheel-install containers/scripts/ca-bundle.pe[m] \
     containers/scripts/debian-mirro[r] /.orch/
@@ -127,12 +131,14 @@ ENV PYTHONNOUSERSITE="1"
 # conda-explicit.txt pins these and their dependencies by hash.
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
 # finish-env compiles the bytecode, because a SIF is read-only.
+# drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
 COPY containers/tf-cuda-source-cuda11.2-python3.9-tensorflow2.11.0/conda-explicit.txt /.orch/
 RUN . /.orch/build-env \
     && /.orch/conda-urls </.orch/conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
-    && /.orch/finish-env --keep-bytecode
+    && /.orch/finish-env --keep-bytecode \
+    && /.orch/drop-debug-info
 
 # Install Python packages: nvidia-cuda-nvcc-cu11==11.8.89 numpy==1.26.4 absl-py==2.3.1 astunparse==1.6.3
 # flatbuffers==26.12.11 gast==0.4.0 google-pasta==0.2.0 grpcio==1.80.1 h5py==3.14.0 keras==2.11.0

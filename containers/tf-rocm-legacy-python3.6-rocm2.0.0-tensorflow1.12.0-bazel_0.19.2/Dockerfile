@@ -31,7 +31,8 @@ COPY containers/scripts/apt-env containers/scripts/apt-install \
     containers/scripts/apt-use-mirror containers/scripts/bazel-checksums \
     containers/scripts/bazel-install containers/scripts/build-env \
     containers/scripts/bytecode.py containers/scripts/conda-urls \
-    containers/scripts/dpkg-single-id containers/scripts/finish-env \
+    containers/scripts/dpkg-single-id containers/scripts/drop-debug-info \
+    containers/scripts/drop-debug-info.py containers/scripts/finish-env \
     containers/scripts/git-checkout containers/scripts/hcc-prepare \
     containers/scripts/rocm-archive-install containers/scripts/tensorflow-build \
     containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
@@ -55,12 +56,14 @@ RUN . /.orch/apt-env \
 # builder-conda-explicit.txt pins these and their dependencies by hash.
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
 # finish-env compiles the bytecode, because a SIF is read-only.
+# drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
 COPY containers/tf-rocm-legacy-python3.6-rocm2.0.0-tensorflow1.12.0-bazel_0.19.2/builder-conda-explicit.txt /.orch/
 RUN . /.orch/build-env \
     && /.orch/conda-urls </.orch/builder-conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
-    && /.orch/finish-env --keep-bytecode
+    && /.orch/finish-env --keep-bytecode \
+    && /.orch/drop-debug-info
 
 # Install Python packages: numpy==1.19.5 keras-applications==1.0.8 keras-preprocessing==1.1.2 mock==5.2.0
 # setuptools==59.6.0 six==1.17.0 wheel==0.37.1
@@ -135,7 +138,8 @@ SHELL ["/bin/sh", "-ec"]
 COPY containers/scripts/apt-env containers/scripts/apt-install \
     containers/scripts/apt-use-mirror containers/scripts/build-env \
     containers/scripts/bytecode.py containers/scripts/conda-urls \
-    containers/scripts/dpkg-single-id containers/scripts/finish-env \
+    containers/scripts/dpkg-single-id containers/scripts/drop-debug-info \
+    containers/scripts/drop-debug-info.py containers/scripts/finish-env \
     containers/scripts/pip-install containers/scripts/rocm-archive-install \
     containers/scripts/wheel-install containers/scripts/ca-bundle.pe[m] \
     containers/scripts/debian-mirro[r] /.orch/
@@ -153,12 +157,14 @@ RUN /.orch/rocm-archive-install --url=https://repo.radeon.com/rocm/archive/apt_2
 # conda-explicit.txt pins these and their dependencies by hash.
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
 # finish-env compiles the bytecode, because a SIF is read-only.
+# drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
 COPY containers/tf-rocm-legacy-python3.6-rocm2.0.0-tensorflow1.12.0-bazel_0.19.2/conda-explicit.txt /.orch/
 RUN . /.orch/build-env \
     && /.orch/conda-urls </.orch/conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
-    && /.orch/finish-env --keep-bytecode
+    && /.orch/finish-env --keep-bytecode \
+    && /.orch/drop-debug-info
 
 # Install Python packages: numpy==1.19.5 absl-py==1.4.0 astor==0.8.1 gast==0.2.2 grpcio==1.48.2
 # keras-applications==1.0.8 keras-preprocessing==1.1.2 protobuf==3.19.6 six==1.17.0 tensorboard==1.12.2

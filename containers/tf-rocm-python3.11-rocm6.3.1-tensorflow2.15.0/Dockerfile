@@ -33,6 +33,7 @@ COPY containers/scripts/apt-env containers/scripts/apt-install \
     containers/scripts/apt-use-mirror containers/scripts/bazel-install \
     containers/scripts/build-env containers/scripts/bytecode.py \
     containers/scripts/conda-urls containers/scripts/dpkg-single-id \
+    containers/scripts/drop-debug-info containers/scripts/drop-debug-info.py \
     containers/scripts/finish-env containers/scripts/git-checkout \
     containers/scripts/rocm-install containers/scripts/tensorflow-build \
     containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
@@ -57,12 +58,14 @@ RUN . /.orch/apt-env \
 # builder-conda-explicit.txt pins these and their dependencies by hash.
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
 # finish-env compiles the bytecode, because a SIF is read-only.
+# drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
 COPY containers/tf-rocm-python3.11-rocm6.3.1-tensorflow2.15.0/builder-conda-explicit.txt /.orch/
 RUN . /.orch/build-env \
     && /.orch/conda-urls </.orch/builder-conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
-    && /.orch/finish-env --keep-bytecode
+    && /.orch/finish-env --keep-bytecode \
+    && /.orch/drop-debug-info
 
 # Install Python packages: numpy==1.26.4 opt-einsum==3.4.0 packaging==26.4 requests==2.34.2 setuptools==84.2.1
 # wheel==0.48.0
@@ -115,6 +118,7 @@ SHELL ["/bin/sh", "-ec"]
 COPY containers/scripts/apt-env containers/scripts/apt-use-mirror \
     containers/scripts/build-env containers/scripts/bytecode.py \
     containers/scripts/conda-urls containers/scripts/dpkg-single-id \
+    containers/scripts/drop-debug-info containers/scripts/drop-debug-info.py \
     containers/scripts/finish-env containers/scripts/pip-install \
     containers/scripts/wheel-install containers/scripts/ca-bundle.pe[m] \
     containers/scripts/debian-mirro[r] /.orch/
@@ -134,12 +138,14 @@ RUN . /.orch/apt-env \
 # conda-explicit.txt pins these and their dependencies by hash.
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
 # finish-env compiles the bytecode, because a SIF is read-only.
+# drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
 COPY containers/tf-rocm-python3.11-rocm6.3.1-tensorflow2.15.0/conda-explicit.txt /.orch/
 RUN . /.orch/build-env \
     && /.orch/conda-urls </.orch/conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
-    && /.orch/finish-env --keep-bytecode
+    && /.orch/finish-env --keep-bytecode \
+    && /.orch/drop-debug-info
 
 # Install Python packages: numpy==1.26.4 absl-py==2.5.1 astunparse==1.6.3 flatbuffers==26.12.11 gast==0.7.0
 # google-pasta==0.2.0 grpcio==1.86.1 h5py==3.16.0 keras==2.15.0 libclang==18.1.1 ml-dtypes==0.3.2

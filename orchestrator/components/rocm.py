@@ -13,7 +13,7 @@ from orchestrator.facts.systems import System, system_of
 from orchestrator.facts.tables import load_table, source
 from orchestrator.facts.versions import VersionRange, compare, distance, numbers, truncate, version_range
 from orchestrator.model.findings import Finding
-from orchestrator.model.recipe import DEFAULT_BASE, PREFIX, ROCM_ROOT, Env, Run, Script, Step
+from orchestrator.model.recipe import DEFAULT_BASE, PREFIX, ROCM_ROOT, Env, PartialPackage, Run, Script, Step
 from orchestrator.sites import Site
 
 _ENVIRONMENT = (
@@ -114,9 +114,14 @@ def _from_host(stack: Stack) -> Contribution:
         paths = " ".join(f"{PREFIX}/lib/{library}" for library in libraries)
         comment = f"The host's ROCm also links against these libraries, which are in {PREFIX}."
         steps.append(Run(f"ln -s {paths} /usr/local/lib/ && ldconfig", comment=comment))
+    conda = row.texts("host_conda") if with_python else ()
     return Contribution(
         apt=tuple(load_table("rocm")["system_packages"]),
-        conda=row.texts("host_conda") if with_python else (),
+        conda=conda,
+        partial=tuple(
+            PartialPackage(spec.partition("=")[0], row.texts("host_unused"), row.texts("host_smallest"))
+            for spec in conda
+        ),
         finish=(*steps, *_ENVIRONMENT),
         needs=(
             f"ROCm is not in this image. Bind the host's {stack.title('rocm')} at {ROCM_ROOT} to run it.",

@@ -14,6 +14,7 @@ from orchestrator.host.machine import Host
 from orchestrator.host.task import Task
 from orchestrator.lock.lockfile import CondaPackage
 from orchestrator.model import scripts
+from orchestrator.model.recipe import PartialPackage
 from orchestrator.model.variant import Variant
 from orchestrator.parsing import conda_spec
 from orchestrator.parsing.conda_spec import CondaSpec
@@ -22,6 +23,7 @@ from orchestrator.parsing.conda_spec import CondaSpec
 # validates the real driver.
 _VIRTUAL = {"__unix": "0", "__linux": "4.18", "__cuda": "99"}
 _MOST_LINES = 5
+_REFERENCE_BLAS = r"_netlib\.(conda|tar\.bz2)$"
 
 
 def solve(
@@ -31,6 +33,7 @@ def solve(
     host: Host,
     task: Task,
     variant: Variant | None = None,
+    partial: Sequence[PartialPackage] = (),
 ) -> tuple[CondaPackage, ...]:
     """Solve the specs. Those that the variant has from an export are relaxed if they must be, with a note."""
     specs = {text: conda_spec.parse(text) for text in wanted["specs"]}
@@ -45,6 +48,8 @@ def solve(
         "virtual": _VIRTUAL | {"__glibc": wanted["glibc"]},
         "pip_pins": pip_pins(variant) if variant else {},
         "keep": {package.name: package.file.rpartition("/")[2] for package in keep},
+        "unused": {package.name: package.unused for package in partial},
+        "smallest": [spec for package in partial for spec in package.smallest],
     }
     if not any("cuda" in spec.lower() or "gpu" in spec.lower() for spec in wanted["specs"]):
         del request["virtual"]["__cuda"]  # otherwise packages pull in gigabytes of unwanted CUDA
@@ -64,6 +69,11 @@ def solve(
     if changes := _changes([spec for text, spec in specs.items() if text in exported], packages):
         task.note(f"conda cannot install the export as it is, so the lock has {', '.join(changes)}")
     return packages
+
+
+def without_smallest_builds(packages: Iterable[CondaPackage]) -> tuple[CondaPackage, ...]:
+    """Drop the pins that only a partial package can have caused. NumPy must not keep the reference BLAS."""
+    return tuple(package for package in packages if not re.search(_REFERENCE_BLAS, package.file))
 
 
 def pip_pins(variant: Variant) -> dict[str, str]:

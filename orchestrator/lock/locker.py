@@ -128,7 +128,7 @@ class Locker:
         self, stage: Stage, old: StageLock | None, machine: str, variant: Variant, task: Task
     ) -> StageLock:
         model = old or self._closest_lock(stage, machine)
-        conda = self._conda(stage, model, machine, variant, task)
+        conda, partial = self._conda(stage, model, machine, variant, task)
         if stage.python and _python_version(conda or ()):
             fix = "install Python packages with 'pip', or use 'from: {python: conda}'"
             raise OrchError("the conda packages need a Python, which would hide the base's", fix=fix)
@@ -145,6 +145,7 @@ class Locker:
             or self._base(stage.base, model, task),
             conda_wanted=pinning.conda_wanted(stage),
             conda=conda,
+            conda_partial=partial,
             python_wanted=pinning.python_wanted(stage),
             python=None if conda is None else self._python(stage, conda, model, machine, variant, task),
             commits=commits,
@@ -222,16 +223,22 @@ class Locker:
 
     def _conda(
         self, stage: Stage, model: StageLock | None, machine: str, variant: Variant, task: Task
-    ) -> tuple[CondaPackage, ...] | None:
-        from orchestrator.lock.conda import pip_pins, solve
+    ) -> tuple[tuple[CondaPackage, ...] | None, tuple[str, ...]]:
+        """Return the packages, and the names of those that have only some of their dependencies."""
+        from orchestrator.lock.conda import pip_pins, solve, without_smallest_builds
 
-        wanted = pinning.conda_wanted(stage)
+        wanted, partial = pinning.conda_wanted(stage), pinning.partial_packages(stage)
+        if not wanted:
+            return (), ()
         keep = self._kept(model.conda if model else None)
-        if not wanted or (keep and model and (model.conda_wanted, model.conda) == (wanted, keep)):
-            return keep if wanted else ()
-        pins = [package.pin for package in keep]
-        question = digests.of(machine, wanted, pins, variant.exported, pip_pins(variant))
-        return self._once(question, lambda: solve(wanted, keep, machine, self._host, task, variant))
+        if model and not pinning.has_dependencies(model, stage):
+            keep = without_smallest_builds(keep)
+        elif keep and model and (model.conda_wanted, model.conda) == (wanted, keep):
+            return keep, model.conda_partial
+        pins, names = [package.pin for package in keep], tuple(package.name for package in partial)
+        question = digests.of(machine, wanted, pins, variant.exported, pip_pins(variant), names)
+        found = self._once(question, lambda: solve(wanted, keep, machine, self._host, task, variant, partial))
+        return found, names
 
     def _python(
         self,

@@ -75,6 +75,7 @@ class StageLock:
     projects: Mapping[str, SourceBuild] = field(default_factory=dict)  # the compiled ones, by `./PATH`
     compilers_wanted: Mapping[str, Any] = field(default_factory=dict)
     compilers: tuple[CondaPackage, ...] = ()
+    conda_partial: tuple[str, ...] = ()  # the packages that have only some of their dependencies
 
     @property
     def builds(self) -> dict[str, SourceBuild]:
@@ -135,14 +136,15 @@ def _stage(data: dict[str, Any]) -> StageLock:
         package["build"] = SourceBuild(**package["build"]) if "build" in package else None
     data["projects"] = {path: SourceBuild(**build) for path, build in data.get("projects", {}).items()}
     data["compilers"] = tuple(CondaPackage(**package) for package in data.get("compilers", ()))
+    data["conda_partial"] = tuple(data.get("conda_partial", ()))
     for key, kind in (("conda", CondaPackage), ("python", PythonPackage)):
         data[key] = None if data[key] is None else tuple(kind(**package) for package in data[key])
     return StageLock(**data)
 
 
 def _without_unused(items: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Leave these keys out of the lock of an image that compiles nothing and has no wheels of its own."""
-    optional = ("build", "files", "projects", "compilers_wanted", "compilers")
+    """Leave out the keys that few images need, if they are empty."""
+    optional = ("build", "files", "projects", "compilers_wanted", "compilers", "conda_partial")
     return {key: value for key, value in items if value or key not in optional}
 
 

@@ -9,7 +9,17 @@ from typing import Any
 from orchestrator.host import digests
 from orchestrator.lock import builder_stage
 from orchestrator.lock.lockfile import CondaPackage, Lock, StageLock
-from orchestrator.model.recipe import Checkout, Compilers, Conda, LocalPackage, Pip, Recipe, Stage, Step
+from orchestrator.model.recipe import (
+    Checkout,
+    Compilers,
+    Conda,
+    LocalPackage,
+    PartialPackage,
+    Pip,
+    Recipe,
+    Stage,
+    Step,
+)
 from orchestrator.model.secrets import without_logins
 
 _LARGE = 30_000_000  # bzip2 data of this size takes a few seconds to decompress
@@ -20,6 +30,15 @@ def conda_wanted(stage: Stage) -> dict[str, Any]:
     return (
         {"specs": sorted(step.specs), "channels": list(step.channels), "glibc": stage.glibc} if step else {}
     )
+
+
+def partial_packages(stage: Stage) -> tuple[PartialPackage, ...]:
+    return next((step.partial for step in stage.steps if isinstance(step, Conda)), ())
+
+
+def has_dependencies(locked: StageLock, stage: Stage) -> bool:
+    """Return whether the lock has left out no conda package that the stage now needs."""
+    return set(locked.conda_partial) <= {package.name for package in partial_packages(stage)}
 
 
 def python_wanted(stage: Stage) -> dict[str, Any]:
@@ -56,6 +75,8 @@ def _fits(stage: Stage, locked: StageLock, machine: str) -> bool:
         builder_stage.problem(stage, builds)
         or builder_stage.compilers_wanted(stage, builds, machine) != locked.compilers_wanted
     ):
+        return False
+    if not has_dependencies(locked, stage):
         return False
     revisions = {revision(step) for step in stage.steps if isinstance(step, Checkout)}
     asked = (stage.base, conda_wanted(stage), revisions)

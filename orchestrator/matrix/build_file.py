@@ -13,7 +13,8 @@ from orchestrator.parsing.yaml_nodes import Node
 # What takes the place of each key that describes a build, in a definition file and in a Dockerfile.
 _INSTEAD = {
     **dict.fromkeys(
-        ("apt", "conda", "pip", "requirements", "environment", "compile", "run", "source"), ("%post", "RUN")
+        ("apt", "conda", "pip", "requirements", "environment", "compile", "run", "source", "debug_info"),
+        ("%post", "RUN"),
     ),
     "base": ("'From:'", "FROM"),
     "copy": ("%files", "COPY"),

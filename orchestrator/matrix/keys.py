@@ -152,6 +152,9 @@ IMAGE_KEYS: Mapping[str, Key] = {
     "compression": Key(
         choice("gzip", "zstd"), "replace", "The SIF's compression. Apptainer 1.3 cannot read zstd."
     ),
+    "debug_info": Key(
+        FLAG, "replace", "If true, conda-forge's Python and GCC libraries keep their debug information."
+    ),
     "timeout": Key(TIME, "replace", "The time limit for one build attempt, such as 90m or 1:30:00."),
 }
 

@@ -78,6 +78,15 @@ class Apt(_Commented):
 
 
 @dataclass(frozen=True)
+class PartialPackage:
+    """A conda package of which the image needs only some libraries."""
+
+    name: str
+    unused: tuple[str, ...]  # the dependencies that those libraries do not need
+    smallest: tuple[str, ...]  # specs for the smallest builds of the other dependencies
+
+
+@dataclass(frozen=True)
 class Conda:
     """Creates the environment at PREFIX. A stage has one at most. `pins` come from the lock."""
 
@@ -87,6 +96,8 @@ class Conda:
     download: int = 0  # bytes, as far as the lock knows
     slow: tuple[str, ...] = ()  # the pins of large packages that are compressed with bzip2
     versions: Mapping[str, str] = field(default_factory=dict, compare=False)  # the locked ones, by name
+    debug_info: bool = False  # whether Python and GCC's libraries keep theirs
+    partial: tuple[PartialPackage, ...] = field(default=(), compare=False)  # only guides the lock
 
 
 @dataclass(frozen=True)

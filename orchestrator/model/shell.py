@@ -172,6 +172,11 @@ def _conda(step: Conda, file: str, prefix: str = PREFIX) -> Command:
         comment += "\nbuild-env sets up the installers and $ORCH_CACHE, a download cache outside the image."
         comment += "\nfinish-env compiles the bytecode, because a SIF is read-only."
         calls.append((f"{BUILD_DIR}/finish-env", "--keep-bytecode"))
+        if not step.debug_info:
+            comment += (
+                "\ndrop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it."
+            )
+            calls.append((f"{BUILD_DIR}/drop-debug-info",))
     command = command_of(f"conda {brief(step.specs)}", comment, [BUILD_ENV, *calls], files, "micromamba")
     return replace(command, download=step.download)
 

@@ -67,6 +67,7 @@ class Variant:
     context: str | None = None  # the directory in which that file is built
     args: Mapping[str, str] = field(default_factory=dict)  # its build arguments
     compile: CompileOptions | None = None
+    debug_info: bool = False
     substituted: tuple[str, ...] = field(default=(), compare=False)  # the axes that some ${{ }} names
     # The location of each image key and each axis in the file. The key "" is the image's own line.
     where: Mapping[str, Where] = field(default_factory=dict, compare=False)

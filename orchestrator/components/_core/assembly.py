@@ -54,7 +54,13 @@ def _stack_steps(
     if specs:
         # A channel that only a spec names has no priority for the other packages.
         named = (conda_spec.parse(spec).channel for spec in (user.conda if user else ()))
-        yield Conda(specs, _once([user.channels if user else (), ("conda-forge",), filter(None, named)]))
+        yield Conda(
+            specs,
+            _once([user.channels if user else (), ("conda-forge",), filter(None, named)]),
+            debug_info=bool(user and user.debug_info),
+            # The user's packages may need all of such a package, or a faster build of its dependencies.
+            partial=() if user and user.conda else _once(each.partial for each in contributions),
+        )
     if requirements := _once(contribution.pip for contribution in contributions):
         bounds, options = (
             _once(contribution.bounds for contribution in contributions),

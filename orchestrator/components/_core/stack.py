@@ -14,7 +14,7 @@ from orchestrator.facts.packages import PackageFacts, packages_of
 from orchestrator.facts.tables import Row, row
 from orchestrator.model.base import BasePython
 from orchestrator.model.findings import Finding
-from orchestrator.model.recipe import ROCM_ROOT, Script, Stage, Step
+from orchestrator.model.recipe import ROCM_ROOT, PartialPackage, Script, Stage, Step
 from orchestrator.model.variant import Variant, Vendor
 from orchestrator.sites import Site
 
@@ -157,6 +157,7 @@ class Contribution:
     apt: tuple[str, ...] = ()
     optional_apt: tuple[str, ...] = ()  # left out on a base that has no apt
     conda: tuple[str, ...] = ()
+    partial: tuple[PartialPackage, ...] = ()  # those of `conda` that are needed only for some libraries
     pip: tuple[str, ...] = ()
     bounds: tuple[str, ...] = ()  # on pip packages, whoever asks for them
     pip_options: tuple[str, ...] = ()

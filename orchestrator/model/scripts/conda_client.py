@@ -108,6 +108,23 @@ def disagreements(records: Sequence[rattler.RepoDataRecord], pins: dict[str, str
     ]
 
 
+def reachable(
+    records: Sequence[rattler.RepoDataRecord],
+    specs: Sequence[rattler.MatchSpec],
+    unused: dict[str, list[str]],
+) -> set[str]:
+    """Return the names of the packages that are still needed without each package's `unused` dependencies."""
+    if not unused:
+        return {record.name.normalized for record in records}
+    depends = {record.name.normalized: record.depends for record in records}
+    needed, found = set[str](), {spec.name.normalized or "" for spec in specs}
+    while found:
+        needed.add(name := found.pop())
+        names = {rattler.MatchSpec(text).name.normalized or "" for text in depends.get(name, ())}
+        found |= names - needed - set(unused.get(name, ()))
+    return needed
+
+
 async def solve(path: str) -> None:
     with open(path, encoding="utf-8") as stream:
         request = json.load(stream)
@@ -150,14 +167,18 @@ async def solve(path: str) -> None:
     else:
         specs = loosest
         records = await run(specs)
-    if constraints := disagreements(records, request["pip_pins"]):
-        with contextlib.suppress(SolverError):  # uv then reports the conflict
+    smallest = [rattler.MatchSpec(text) for text in request["smallest"]]
+    if constraints := disagreements(records, request["pip_pins"]) + smallest:
+        with contextlib.suppress(SolverError):  # uv reports a conflict, and a larger build does no harm
             records = await run(specs, constraints=constraints)
+    needed = reachable(records, specs, request["unused"])
     names = {channel.base_url.rstrip("/"): name for channel, name in zip(sources, request["channels"])}  # noqa: B905
     by_name = {record.name.normalized: record for record in records}
     packages = []
     for ordered in rattler.PackageRecord.sort_topologically(list(records)):
         record = by_name[ordered.name.normalized]
+        if record.name.normalized not in needed:
+            continue
         folder, subdir, _ = record.url.rsplit("/", 2)
         packages.append(
             {
