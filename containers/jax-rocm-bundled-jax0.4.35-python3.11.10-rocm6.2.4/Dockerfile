@@ -49,7 +49,7 @@ RUN /.orch/rocm-install --repository=https://repo.radeon.com/rocm --version=6.2.
 
 # Install the system packages that ROCm needs.
 RUN . /.orch/apt-env \
-    && apt-get update \
+    && apt-get update -o pkgCacheFile::Generate=false \
     && apt-get install -y --no-install-recommends libatomic1 libcurl4 libdrm-amdgpu1 libdrm2 libdw1 \
         libelf1 libnuma1 libstdc++6 libtinfo6 libxml2 libzstd1 zlib1g
 

@@ -42,7 +42,7 @@ ENV PYTHONNOUSERSITE="1"
 
 # Install the system packages that ROCm needs.
 RUN . /.orch/apt-env \
-    && apt-get update \
+    && apt-get update -o pkgCacheFile::Generate=false \
     && apt-get install -y --no-install-recommends libatomic1 libcurl4 libdrm-amdgpu1 libdrm2 libdw1 \
         libelf1 libgfortran5 libnuma1 libquadmath0 libstdc++-14-dev libstdc++6 libtinfo6 libxml2 \
         libzstd1 zlib1g

@@ -41,7 +41,7 @@ ENV PYTHONNOUSERSITE="1"
 
 # Install the compilers that torch.compile and Triton run.
 RUN . /.orch/apt-env \
-    && apt-get update \
+    && apt-get update -o pkgCacheFile::Generate=false \
     && apt-get install -y --no-install-recommends g++ gcc
 
 # Create /opt/env from conda-forge: python=3.13.16

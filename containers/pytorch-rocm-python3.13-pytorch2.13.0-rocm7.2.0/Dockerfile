@@ -40,7 +40,7 @@ ENV PYTHONNOUSERSITE="1"
 
 # Install the system packages that ROCm needs and the compilers that torch.compile and Triton run.
 RUN . /.orch/apt-env \
-    && apt-get update \
+    && apt-get update -o pkgCacheFile::Generate=false \
     && apt-get install -y --no-install-recommends g++ gcc libatomic1 libcurl4 libgfortran5 \
         libnuma-dev libquadmath0 libstdc++-14-dev libzstd1
 

@@ -45,7 +45,7 @@ ENV PYTHONNOUSERSITE="1"
 
 # Install the build tools.
 RUN . /.orch/apt-env \
-    && apt-get update \
+    && apt-get update -o pkgCacheFile::Generate=false \
     && apt-get install -y --no-install-recommends build-essential ca-certificates git patchelf rsync \
         unzip xxd zip
 

@@ -48,7 +48,7 @@ RUN /.orch/rocm-archive-install --url=https://repo.radeon.com/rocm/archive/apt_2
 
 # Install the build tools.
 RUN . /.orch/apt-env \
-    && apt-get update \
+    && apt-get update -o pkgCacheFile::Generate=false \
     && apt-get install -y --no-install-recommends build-essential ca-certificates g++-7 gcc-7 git \
         openjdk-8-jdk-headless patchelf python rsync unzip xxd zip
 

@@ -49,7 +49,7 @@ RUN /.orch/rocm-install --repository=https://repo.radeon.com/rocm --version=6.3.
 
 # Install the system packages that ROCm needs and the build tools.
 RUN . /.orch/apt-env \
-    && apt-get update \
+    && apt-get update -o pkgCacheFile::Generate=false \
     && apt-get install -y --no-install-recommends build-essential ca-certificates git libatomic1 \
         libcurl4 libdrm-amdgpu1 libdrm2 libdw1 libelf1 libnuma1 libstdc++6 libtinfo6 libxml2 libzstd1 \
         patchelf rsync unzip xxd zip zlib1g
@@ -130,7 +130,7 @@ ENV PYTHONNOUSERSITE="1"
 
 # Install the system packages that ROCm needs.
 RUN . /.orch/apt-env \
-    && apt-get update \
+    && apt-get update -o pkgCacheFile::Generate=false \
     && apt-get install -y --no-install-recommends libatomic1 libcurl4 libdrm-amdgpu1 libdrm2 libdw1 \
         libelf1 libnuma1 libstdc++6 libtinfo6 libxml2 libzstd1 zlib1g
 

@@ -19,7 +19,7 @@ from orchestrator.engines.base import ENGINES
 from orchestrator.engines.request import BuildRequest, BuildResult
 from orchestrator.engines.stock.engine import StockBuilder
 from orchestrator.errors import OrchError
-from orchestrator.host import digests, files, sources
+from orchestrator.host import digests, files, large_files, sources
 from orchestrator.host.machine import Host
 from orchestrator.host.task import Task
 from orchestrator.images import store
@@ -55,6 +55,7 @@ class BuildOptions:
     docker_fallback: bool = False  # use Docker, with `sif`, if the host forbids user namespaces
     sharing: int = 1  # the number of parallel builds, which divide the cores and the memory
     builder: Literal["orch", "stock"] = "orch"  # stock: `apptainer build` or `docker build`
+    keep_unpacked: bool = True  # keep the unpacked conda packages, which other variants may need
 
 
 class ImageBuilder:
@@ -229,7 +230,9 @@ class ImageBuilder:
                 may_bootstrap=options.may_bootstrap,
                 generation=self._cache_namespace(),
                 network=options.network,
+                keep_unpacked=options.keep_unpacked,
             )
+            large_files.uncache(store.sif_path(variant.root, variant.id))
             images = self._engine.build(request, sif=options.sif)
             own = declared.inputs_of(self._plan, self._host)
             if recipe.file and recipe.file.runs_on_host:  # its %setup may write the files that it copies

@@ -92,5 +92,7 @@ def main() -> None:
         error = from_os_error(failure)
     except OrchError as failure:
         error = failure
+    finally:
+        gc.freeze()  # The interpreter need not look for garbage as it exits.
     show_error(error)
     sys.exit(error.exit_status)

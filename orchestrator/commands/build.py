@@ -69,14 +69,15 @@ def build_plans(plans: Sequence[Plan], settings: BuildSettings, host: Host, task
     locker, jobs = Locker(plans[0].variant.root, host), settings.jobs or 1
     buildable = [plan.variant for plan in plans if not _wrong_cpu(plan)]
     options = engine_choice.for_build(settings.options, buildable, host, task)
-    settings = replace(settings, options=replace(options, sharing=min(jobs, len(plans))))
+    limit, began = cache_limit.limit_of(host), time.time()
+    options = replace(options, sharing=min(jobs, len(plans)), keep_unpacked=limit is None or len(plans) > 1)
+    settings = replace(settings, options=options)
 
     def timed(plan: Plan, own: Task) -> Outcome:
         start = time.monotonic()
         outcome = build_variant(plan, settings, locker, host, own)
         return replace(outcome, seconds=round(time.monotonic() - start, 2))
 
-    limit, began = cache_limit.limit_of(host), time.time()
     outcomes = each(task, plans, lambda plan: plan.variant.id, timed, jobs)
     if limit is not None and any(outcome.attempts for outcome in outcomes):
         cache_limit.enforce(limit, host, task, keep_since=began)

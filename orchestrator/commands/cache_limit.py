@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from orchestrator.commands import clean
 from orchestrator.commands.clean import CacheEntry, Kind
-from orchestrator.engines.apptainer import layer_cache
+from orchestrator.engines.apptainer import conda_cache, layer_cache
 from orchestrator.errors import HostError, InputError
 from orchestrator.host import disk_usage, files
 from orchestrator.host.machine import Host
@@ -22,7 +21,6 @@ from orchestrator.parsing.units import format_size, parse_size
 _DEFAULT = "20G"
 _PRUNED_TO = 0.8  # of the limit, so that the next builds need not prune again
 _ESTIMATE_SECONDS = 86400
-_CONDA_ARCHIVES = (".conda", ".tar.bz2")
 # The downloads that can be removed one by one. Any other directory of downloads is removed as a whole.
 _SINGLE_DOWNLOADS = {
     "uv": ("archive-v*/*", "sdists-v*", "git-v*"),
@@ -58,7 +56,7 @@ def enforce(limit: int, host: Host, task: Task, *, keep_since: float) -> None:
     try:
         if not host.downloads_lock.exists() or host.downloads_lock.stat().st_uid not in host.own_uids:
             return
-        _remove_unpacked_conda_packages(host)
+        conda_cache.remove_unpacked(host, host.downloads_lock)
         now, estimate = time.time(), _estimate(limit, host)
         # A cache that could not be pruned to the limit is measured again only when it has grown.
         if not estimate or estimate.measured + estimate.added > max(limit, estimate.measured * 1.1):
@@ -138,24 +136,8 @@ def _removable(host: Host) -> tuple[list[CacheEntry], int]:
 
 
 def _single_downloads(host: Host) -> list[Path]:
-    found = list(_conda_archives(host))
+    found = list(conda_cache.archives(host))
     for top in host.downloads.glob("[!.]*"):
         patterns = _SINGLE_DOWNLOADS.get(top.name)
         found += [path for pattern in patterns for path in top.glob(pattern)] if patterns else [top]
     return found
-
-
-def _conda_archives(host: Host) -> Iterator[Path]:
-    for directory, children, names in os.walk(host.downloads / "conda/pkgs"):
-        children[:] = [name for name in children if not os.path.exists(f"{directory}/{name}/info/index.json")]
-        yield from (Path(directory, name) for name in names if name.endswith(_CONDA_ARCHIVES))
-
-
-def _remove_unpacked_conda_packages(host: Host) -> None:
-    """Remove each package's directory if its archive is there. micromamba unpacks it again when needed."""
-    names = (str(path).removesuffix(".conda").removesuffix(".tar.bz2") for path in _conda_archives(host))
-    if unpacked := [Path(name) for name in names if os.path.isdir(name)]:
-        with files.scratch(host.downloads) as trash, files.locked_if_free(host.downloads_lock) as free:
-            for number, path in enumerate(unpacked if free else ()):
-                with contextlib.suppress(FileNotFoundError):
-                    path.rename(trash / str(number))

@@ -52,6 +52,7 @@ class BuildStep:
     source: Path | None = None  # what the step sees as SOURCE
     only: tuple[str, ...] | None = None  # the paths of `source` to take, if not all
     position: tuple[int, int] | None = None  # its number in the recipe, and the number of steps
+    fetch: str = ""  # see `Command.fetch`
     key: str = ""  # a digest of everything here that can change the result
 
 

@@ -26,6 +26,7 @@ class BuildRequest:
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
     may_bootstrap: bool = True
     generation: str = ""  # the cache namespace: only steps that were cached in it are reused
+    keep_unpacked: bool = True  # if false, unpacked conda packages are removed once they are installed
     network: str | None = None  # the Docker network
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # see `Variant.secrets`
 

@@ -125,6 +125,7 @@ class StageRunner(Generic[Builder]):
                     download=action.download,
                     wheels=action.wheels,
                     private=action.private,
+                    fetch=action.fetch,
                 )
             steps.append(replace(step, key=_key(step, self._request)))
         return steps

@@ -6,10 +6,10 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from orchestrator.errors import Cancelled
 from orchestrator.host import process
@@ -91,6 +91,10 @@ class Task:
     def sleep(self, seconds: float) -> None:
         self.cancel.wait(seconds)
         self.check_cancelled()
+
+    def wait_for(self, future: Future[Any]) -> None:
+        while not wait([future], timeout=0.1).done:
+            self.check_cancelled()
 
     def seconds_left(self) -> float | None:
         return None if self.deadline is None else max(self.deadline - time.monotonic(), 0)

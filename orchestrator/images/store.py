@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError, OrchError, Where
-from orchestrator.host import files
+from orchestrator.host import files, large_files
 from orchestrator.model.artifact import Artifact, EngineName, ImageSpec, TestRun
 from orchestrator.model.findings import Check
 
@@ -148,7 +148,8 @@ def publish(root: Path, artifact: Artifact, staged: Path | None = None) -> Artif
             if previous:
                 files.write(path, to_json(previous))
             files.write(_pending(path), to_json(artifact))
-            staged.replace(artifact.location)
+            with large_files.freed_in_background(Path(artifact.location)):
+                staged.replace(artifact.location)
             artifact = replace(artifact, stamp=files.stamp(Path(artifact.location)))
         files.write(path, to_json(artifact))
         _pending(path).unlink(missing_ok=True)

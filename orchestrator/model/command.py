@@ -29,6 +29,7 @@ class Command:
     comment: str = ""
     wheels: tuple[str, ...] = ()  # the locked Python requirements that it installs
     private: str = ""  # its requirements and options that have a `${NAME}`, whose value the host supplies
+    fetch: str = ""  # a script that only fills the download cache for this one, on any earlier state
 
 
 def command_of(

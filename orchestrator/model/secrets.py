@@ -49,7 +49,7 @@ def replace_in_urls(text: str, substitute: Callable[[str], str]) -> str:
         rest = _SECRET_PARTS.sub(part, found["rest"])
         return f"{found['scheme']}{login}{'@' if login else ''}{found['server']}{rest}"
 
-    return URL.sub(url, text)
+    return URL.sub(url, text) if "://" in text else text
 
 
 def in_urls(text: str) -> list[str]:
@@ -80,4 +80,8 @@ def masked(text: str) -> str:
     if "://" in text:
         lines = text.split("\n")
         text = "\n".join(replace_in_urls(line, lambda _: "***") if "://" in line else line for line in lines)
-    return KNOWN_TOKEN.sub("***", text) if any(hint.search(text) for hint in _TOKEN_HINTS) else text
+    return KNOWN_TOKEN.sub("***", text) if has_known_token(text) else text
+
+
+def has_known_token(text: str) -> bool:
+    return any(hint.search(text) for hint in _TOKEN_HINTS) and bool(KNOWN_TOKEN.search(text))

@@ -52,6 +52,7 @@ FILE_NAMES = re.compile(
 
 
 _WIDTH = 100
+_APT_UPDATE = ("apt-get", "update", "-o", "pkgCacheFile::Generate=false")  # `install` parses the lists anyway
 
 
 Action = Command | Env | Copy
@@ -82,7 +83,7 @@ def _lower(step: Step, prefix: str, stage: Stage) -> Action | None:
             return command_of(step.name, step.comment, [call], installer=_installer_for(call[0]))
         case Apt():
             install = ("apt-get", "install", "-y", "--no-install-recommends", *step.packages)
-            calls = [(".", f"{BUILD_DIR}/apt-env"), ("apt-get", "update"), install]
+            calls = [(".", f"{BUILD_DIR}/apt-env"), _APT_UPDATE, install]
             return command_of(f"apt {brief(step.packages)}", step.comment, calls)
         case Checkout():
             return _checkout(step)
@@ -168,6 +169,7 @@ def _conda(step: Conda, file: str, prefix: str = PREFIX) -> Command:
         add_server = (f"{BUILD_DIR}/conda-urls", Unquoted(f"<{BUILD_DIR}/{file}"), Unquoted(f">{urls}"))
         calls, files = [add_server, (*create, Unquoted(f"--file {urls}"))], {file: ("@EXPLICIT", *step.pins)}
         comment += f"{file} pins these and their dependencies by hash."
+    fetch = command_of("", "", [BUILD_ENV, *calls[:-1], (*calls[-1], "--download-only")]).script
     if prefix == PREFIX:
         comment += "\nbuild-env sets up the installers and $ORCH_CACHE, a download cache outside the image."
         comment += "\nfinish-env compiles the bytecode, because a SIF is read-only."
@@ -178,7 +180,7 @@ def _conda(step: Conda, file: str, prefix: str = PREFIX) -> Command:
             )
             calls.append((f"{BUILD_DIR}/drop-debug-info",))
     command = command_of(f"conda {brief(step.specs)}", comment, [BUILD_ENV, *calls], files, "micromamba")
-    return replace(command, download=step.download)
+    return replace(command, download=step.download, fetch=fetch if step.pins else "")
 
 
 def copying(step: Copy, staged: str) -> str:

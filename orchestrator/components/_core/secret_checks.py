@@ -82,7 +82,7 @@ def check(variant: Variant, own_files: Iterable[Path] = ()) -> Iterator[Finding]
 
 def _has_token(text: str) -> bool:
     """Return whether the text has a token, or a URL with a secret that is not a variable or a template."""
-    return bool(secrets.KNOWN_TOKEN.search(text)) or any(
+    return secrets.has_known_token(text) or any(
         not re.search(r"[$<{*]|%s|:pass(word)?$", secret) for secret in secrets.in_urls(text)
     )
 
@@ -113,7 +113,7 @@ def _holds_secret(path: Path, stamp: str) -> bool:
     text = files.text_or_nothing(path)
     return bool(
         _has_token(text)
-        or _PRIVATE_KEY.search(text)
+        or ("PRIVATE KEY" in text and _PRIVATE_KEY.search(text))
         or (path.name == ".netrc" and _IN_A_NETRC.search(text))
         or (_SETTINGS_FILE.fullmatch(path.name) and _assigns_secret(text))
     )

@@ -16,6 +16,7 @@ from orchestrator.engines.apptainer.stage import OverlayStageBuilder
 from orchestrator.engines.request import BuildRequest, BuildResult
 from orchestrator.engines.rootfs import metadata
 from orchestrator.engines.stages import StageRunner
+from orchestrator.errors import Cancelled, OrchError
 from orchestrator.host import attributes, digests, files
 from orchestrator.host.machine import file_system, is_networked, require_space
 from orchestrator.images.sif.write import image, timestamps
@@ -55,7 +56,17 @@ def _build(request: BuildRequest, stack: contextlib.ExitStack) -> BuildResult:
     for stale in request.work.glob("[!.]*"):  # left by a pass that found a corrupt layer
         files.remove(stale)
     request.host.downloads.mkdir(parents=True, exist_ok=True)
-    cache = LayerCache(request.host, request.task, stack)
+    cache = LayerCache(request.host, request.task, stack, lazy=True)
+    try:
+        return _run_and_write(request, cache, stack)
+    except Cancelled:
+        raise
+    except (OrchError, OSError):
+        cache.verify()  # A damaged layer may be the cause.
+        raise
+
+
+def _run_and_write(request: BuildRequest, cache: LayerCache, stack: contextlib.ExitStack) -> BuildResult:
     # The sandbox's probe and the inventory run while this thread reads the layers and writes the SIF.
     with ThreadPoolExecutor(1) as pool:
         sandbox = pool.submit(_detect_rootless, request).result
@@ -134,8 +145,10 @@ def write_sif(
             cancel=order.task.cancel,
             attributes=special,
             time=moment,
+            meanwhile=cache.verify,
         )
     else:
+        cache.verify()
         mksquashfs = Apptainer.find(order.host, order.task).helper("mksquashfs")
         with cache.scratch() as scratch:
             written = image.write_with_mksquashfs(

@@ -11,10 +11,10 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.engines.apptainer.packer import Early, Packer
 from orchestrator.host import attributes, digests, files
 from orchestrator.host.machine import Host
 from orchestrator.host.task import Task
@@ -58,25 +58,38 @@ def discard(layer: Path) -> None:
 class LayerCache:
     """Gives one build access to the cache. Its layers cannot be pruned until it closes.
 
-    Each layer is compressed in the background while the next step runs.
+    Each layer is compressed in the background while the next step runs. With `lazy`, a cached layer's files
+    are not checked until `verify` is called, and nothing that depends on them counts before that.
     """
 
-    def __init__(self, host: Host, task: Task, stack: contextlib.ExitStack, *, pack: bool = True) -> None:
+    def __init__(
+        self, host: Host, task: Task, stack: contextlib.ExitStack, *, pack: bool = True, lazy: bool = False
+    ) -> None:
         self._packs = pack
         self.folder = layers_directory(host)
         self._task = task
-        self._threads = host.cpus
         self._stack = stack
         stack.enter_context(host.using_downloads())
-        self._packer = ThreadPoolExecutor(1)
-        self._packing: list[Future[None]] = []
+        self._packer = Packer(host.cpus, task)
+        self._unchecked: list[Path] | None = [] if lazy else None
         self._used: list[Path] = []
         self._stacks: dict[str, tuple[Path, ...]] = {}  # by ID: a layer and those below it, lowest first
         stack.callback(self._mark_used)
-        stack.callback(self._packer.shutdown, cancel_futures=True)
+        self._early = stack.enter_context(contextlib.ExitStack())
+        stack.callback(self._packer.stop)
 
-    def obtain(self, below: str, key: str, title: str, make: Callable[[Path], None]) -> Layer:
-        """Return a layer. If it is not cached, `make` fills `tree` in a directory while other builds wait."""
+    def obtain(
+        self,
+        below: str,
+        key: str,
+        title: str,
+        make: Callable[[Path], None],
+        early: Callable[[], Early | None] = lambda: None,
+    ) -> Layer:
+        """Return a layer. If it is not cached, `make` fills `tree` in a directory while other builds wait.
+
+        `early` returns what `pack_early` has begun for it.
+        """
         path = self.folder / digests.of(FORMAT, below, key)[:KEY_LENGTH]
         waiting = self._task.check_cancelled
         self._stack.enter_context(files.locked(lock_file(path, "use"), shared=True, waiting=waiting))
@@ -86,7 +99,7 @@ class LayerCache:
         lower = self._stacks.get(below, ())
         self._stacks[layer.id] = (*lower, path)
         if self._packs and not packing.is_packed(path):
-            self._packing.append(self._packer.submit(self._pack, path, lower))
+            self._packer.start(path, lock_file(path, "pack"), lower, early())
         else:
             files.sweep(path)  # A build that was killed just after packing leaves an empty directory.
         return layer
@@ -100,9 +113,21 @@ class LayerCache:
                 os.removexattr(work, "system.posix_acl_default")
             yield work
 
+    def pack_early(self, tree: Path) -> Early:
+        """Take over a tree on the cache's file system, whose files a later step will link into its layer."""
+        directory = self._early.enter_context(self.scratch())
+        tree.rename(directory / "tree")
+        return self._packer.start_early(directory)
+
     def finish_packing(self) -> None:
-        for future in self._packing:
-            future.result()
+        self._packer.finish()
+
+    def verify(self) -> None:
+        """Raise if a layer that was obtained lazily has changed since it was packed."""
+        while self._unchecked:
+            if not packing.intact(self._unchecked[0]):
+                raise packing.CorruptLayer(self._unchecked[0], "its files have changed")
+            del self._unchecked[0]
 
     def _mark_used(self) -> None:
         """Record the use for pruning. Lower layers get later times, because the upper ones need them."""
@@ -117,6 +142,9 @@ class LayerCache:
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             layer = Layer(path, json.loads((path / "layer.json").read_bytes())["id"])
             attributes.load(path)
+            if self._unchecked is not None and packing.is_packed(path):
+                self._unchecked.append(path)
+                return layer
             # A layer that is not packed yet has no checksums to verify.
             if packing.intact(path) or (not (path / "packed").exists() and layer.tree.is_dir()):
                 return layer
@@ -137,9 +165,3 @@ class LayerCache:
             )
             (work / "layer").rename(path)
         return layer
-
-    def _pack(self, path: Path, below: tuple[Path, ...]) -> None:
-        with files.locked(lock_file(path, "pack"), waiting=self._task.check_cancelled):
-            if not packing.is_packed(path):
-                files.sweep(path)
-                packing.pack(path, threads=self._threads, cancel=self._task.cancel, below=below)

@@ -1,14 +1,17 @@
-"""Prepares a stage's packages on the host. Wheels are downloaded while earlier steps are running."""
+"""Prepares a stage's packages while earlier steps are running: downloads them, and compresses wheels."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 from orchestrator.engines.apptainer import bzip2
+from orchestrator.engines.apptainer.layer_cache import layers_directory
+from orchestrator.engines.apptainer.packer import Early
 from orchestrator.engines.request import BuildRequest
 from orchestrator.host import files, logins
 from orchestrator.host.task import Task
@@ -20,8 +23,15 @@ class Prefetch:
     """Ignores failures, because the step then downloads what is missing and reports any error itself."""
 
     def __init__(
-        self, stage: Stage, order: BuildRequest, pool: ThreadPoolExecutor, stop: threading.Event
+        self,
+        stage: Stage,
+        order: BuildRequest,
+        pool: ThreadPoolExecutor,
+        stop: threading.Event,
+        pack_early: Callable[[Path], Early | None] = lambda tree: None,
     ) -> None:
+        self._pack_early = pack_early
+        self._early: dict[tuple[str, ...], Early | None] = {}
         self._stage = stage
         self._request = order
         self._pool = pool
@@ -40,15 +50,24 @@ class Prefetch:
         """
         key = _listed(pins)
         future = self._started.get(key) or self._pool.submit(self._fetch, key, download=False)
-        while not wait([future], timeout=0.1).done:
-            self._request.task.check_cancelled()
+        self._request.task.wait_for(future)
         return not future.exception() and future.result()
 
-    def inflate(self) -> None:
+    def early(self, pins: Sequence[str]) -> Early | None:
+        """Return the compression of these wheels' files, if it has begun."""
+        return self._early.pop(_listed(pins), None)
+
+    @property
+    def quiet_task(self) -> Task:
+        """Return a task that has no output, and ends with the stage."""
+        task = self._request.task
+        return Task(cancel=self._stop, deadline=task.deadline, silence=task.silence)
+
+    def inflate(self, task: Task | None = None) -> None:
         """Decompress the conda packages that micromamba would be slow to unpack."""
         for step in self._stage.steps:
             for pin in step.slow if isinstance(step, Conda) else ():
-                bzip2.inflate(pin, self._request.host, self._request.task)
+                bzip2.inflate(pin, self._request.host, task or self._request.task)
 
     def _fetch(self, pins: Sequence[str], *, download: bool) -> bool:
         request, steps = self._request, self._stage.steps
@@ -63,14 +82,17 @@ class Prefetch:
             glibc=self._stage.glibc,
             credentials=request.credentials,
             host=request.host,
-            task=replace(Task(cancel=self._stop), deadline=request.task.deadline),
+            task=replace(self.quiet_task, silence=None),  # uv prints nothing here
             variables=logins.variables(pip_text(self._stage), request.secrets, request.host),
         )
         options = uv_options(option for step in steps if isinstance(step, Pip) for option in step.options)
-        with files.scratch(request.host.home / "tmp") as directory:
+        with files.scratch(layers_directory(request.host)) as directory:
             (directory / "pins").write_text("\n".join(pins), "utf-8")
             install = ["install", "-rpins", "--no-deps", "--no-build", "--target=site"]
-            return uv.run([*install, "--link-mode=hardlink", *options], directory).status == 0
+            if uv.run([*install, "--link-mode=hardlink", *options], directory).status:
+                return False
+            self._early[tuple(pins)] = self._pack_early(directory / "site")
+            return True
 
 
 def _listed(pins: str | Sequence[str]) -> tuple[str, ...]:
@@ -78,10 +100,12 @@ def _listed(pins: str | Sequence[str]) -> tuple[str, ...]:
 
 
 @contextlib.contextmanager
-def prefetching(stage: Stage, order: BuildRequest) -> Iterator[Prefetch]:
+def prefetching(
+    stage: Stage, order: BuildRequest, pack_early: Callable[[Path], Early | None]
+) -> Iterator[Prefetch]:
     stop = threading.Event()
     with ThreadPoolExecutor(1) as pool:
         try:
-            yield Prefetch(stage, order, pool, stop)
+            yield Prefetch(stage, order, pool, stop, pack_early)
         finally:
             stop.set()

@@ -6,11 +6,14 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.engines import build_dir, stages
-from orchestrator.engines.apptainer import overlay_limits, snapshot_diff, wheel_links
+from orchestrator.engines.apptainer import conda_cache, overlay_limits, snapshot_diff, wheel_links
 from orchestrator.engines.apptainer.layer_cache import Layer, LayerCache
+from orchestrator.engines.apptainer.packer import Early
 from orchestrator.engines.apptainer.prefetch import prefetching
 from orchestrator.engines.apptainer.rootless import Rootless
 from orchestrator.engines.build_dir import BuildStep
@@ -63,7 +66,10 @@ class OverlayStageBuilder:
         self._cache = cache
         self._sandbox = jail
         self._stack = stack
-        self._prefetch = stack.enter_context(prefetching(stage, order))
+        self._needing_conda = stack.enter_context(contextlib.ExitStack())
+        self._conda = stack.enter_context(ThreadPoolExecutor(1))
+        self._fetching: dict[str, Future[None]] = {}  # by the step's key
+        self._prefetch = stack.enter_context(prefetching(stage, order, self._pack_early))
         self._copied = 0  # how many of the layers the full copy holds
         self.base, first = self._import(stage)
         self.layers = [first]
@@ -93,6 +99,8 @@ class OverlayStageBuilder:
     def apply(self, job: BuildStep, upcoming: Sequence[BuildStep]) -> bool:
         def make(work: Path) -> None:
             self._request.task.step(job.title, job.position)
+            if not (job.source or job.wheels):  # This step may take hours, which must not be in vain.
+                self._cache.verify()
             require_space(work, _HEADROOM + _GROWTH * sum(each.download for each in (job, *upcoming)))
             if job.wheels and not 0 < job.download < _WORTH_LINKING:  # Some indexes give no sizes.
                 self._prefetch.start(job.wheels)
@@ -100,22 +108,67 @@ class OverlayStageBuilder:
             for later in upcoming:
                 if later.wheels:
                     self._prefetch.start(later.wheels)
+                elif later.fetch and job.installer != "micromamba":
+                    self._start_fetching(later)
             if job.installer == "micromamba":
-                self._prefetch.inflate()
-            # uv compiles no symlink for a base's Python, and removing a token must not write to the cache.
-            self._run(job, work, link=cached and not self._stage.python and not job.private)
+                self._run_conda(job, work)
+            else:
+                # uv compiles no symlink for a base's Python. Removing a token must not write to the cache.
+                self._run(job, work, link=cached and not self._stage.python and not job.private)
 
-        self.layers.append(self._cache.obtain(self.layers[-1].id, job.key, job.title, make))
+        early = functools.partial(self._prefetch.early, job.wheels)
+        self.layers.append(self._cache.obtain(self.layers[-1].id, job.key, job.title, make, early))
         return self.layers[-1].is_new
+
+    def _pack_early(self, tree: Path) -> Early | None:
+        is_linked = self._sandbox().overlay and not self._stage.python
+        return self._cache.pack_early(tree) if is_linked else None
+
+    def _keep_unpacked_packages(self) -> None:
+        lock, waiting = conda_cache.lock_file(self._request.host), self._request.task.check_cancelled
+        self._needing_conda.enter_context(files.locked(lock, shared=True, waiting=waiting))
+
+    def _start_fetching(self, step: BuildStep) -> None:
+        """Download and unpack a later step's conda packages, on the layers so far. Failures are ignored."""
+        if step.key in self._fetching or not self._can_overlay():
+            return
+        lowers, task = self._lowers(), self._prefetch.quiet_task
+
+        def fetch() -> None:
+            self._prefetch.inflate(task)
+            with self._cache.scratch() as work:
+                binds = self._binds(replace(step, script=step.fetch), work)
+                self._sandbox().enter(work, lowers, task, argv=build_dir.ENTRY, binds=binds)
+
+        self._keep_unpacked_packages()
+        self._fetching[step.key] = self._conda.submit(fetch)
+
+    def _run_conda(self, step: BuildStep, work: Path) -> None:
+        host = self._request.host
+        with self._needing_conda:
+            self._keep_unpacked_packages()
+            if fetching := self._fetching.pop(step.key, None):
+                self._request.task.wait_for(fetching)
+            self._prefetch.inflate()
+            self._run(step, work)
+        if not self._request.keep_unpacked:
+            self._conda.submit(conda_cache.remove_unpacked, host, conda_cache.lock_file(host))
 
     def collect(self, job: BuildStep, into: Path) -> None:
         into.mkdir()
         with self._cache.scratch() as work:
             self._run(job, work, out=into)
 
-    def _run(self, step: BuildStep, work: Path, out: Path | None = None, *, link: bool = False) -> None:
-        request, sandbox = self._request, self._sandbox()
-        bench = work / "bench"
+    def _can_overlay(self) -> bool:
+        fits = self._sandbox().overlay and len(self.layers) <= _MAX_OVERLAID
+        return fits and not any(layer.deleted for layer in self.layers)
+
+    def _lowers(self) -> list[Path]:
+        return [self._scaffold / "tree", *(layer.tree for layer in reversed(self.layers))]
+
+    def _binds(self, step: BuildStep, work: Path, out: Path | None = None) -> list[tuple[Path, str, bool]]:
+        """Write the step's files to `work`, and return what to mount where, and whether it is writable."""
+        request, bench = self._request, work / "bench"
         mounted = [(source, path, False) for path, source in build_dir.prepare(bench, step, request).items()]
         for name in build_dir.BASE_SCRIPTS:
             metadata.write_file(bench / name, metadata.inherited(self.layers[0].tree, f"env/{name}"))
@@ -130,16 +183,18 @@ class OverlayStageBuilder:
         for own in map(Path, ("/etc/hosts", "/etc/resolv.conf")):
             metadata.write_file(work / own.name, own.read_text(errors="replace") if own.exists() else "")
             binds.append((work / own.name, str(own), True))
+        return binds
+
+    def _run(self, step: BuildStep, work: Path, out: Path | None = None, *, link: bool = False) -> None:
+        request, binds = self._request, self._binds(step, work, out)
         restore = None if out else attributes.load(self.layers[-1].path)
-        enter = functools.partial(sandbox.enter, argv=build_dir.ENTRY, binds=binds, restore=restore)
+        enter = functools.partial(self._sandbox().enter, argv=build_dir.ENTRY, binds=binds, restore=restore)
         exdev = threading.Event()
         task = stages.watching(request.task, step, exdev.set)
 
-        overlay = sandbox.overlay and len(self.layers) <= _MAX_OVERLAID
-        if overlay and not any(layer.deleted for layer in self.layers):
+        if self._can_overlay():
             metadata.make_directory(work / "tree")
-            lowers = [self._scaffold / "tree", *(layer.tree for layer in reversed(self.layers))]
-            done = enter(work, lowers, task, variables=wheel_links.VARIABLES if link else None)
+            done = enter(work, self._lowers(), task, variables=wheel_links.VARIABLES if link else None)
             ended = (work / attributes.NAME).exists()  # or else the sandbox did not start, or was stopped
             if ended and exdev.is_set():
                 limit = "could not rename a directory of an earlier step"

@@ -8,6 +8,7 @@ does not depend on the number of threads.
 from __future__ import annotations
 
 import collections
+import contextlib
 import hashlib
 import itertools
 import operator
@@ -15,7 +16,7 @@ import os
 import stat
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -29,11 +30,11 @@ from orchestrator.images.sif.write.packed import BlockRun, Index
 from orchestrator.images.sif.write.tables import BLOCK_SIZE, UNCOMPRESSED
 from orchestrator.images.sif.write.timestamps import Rewrites
 
-# libdeflate's level 2 is 5.5% larger than gzip's level 9. Level 1 is 9% larger and takes a quarter less time,
-# so it is used for the few huge libraries that make up most of a GPU image.
-_LEVEL = 2
+# libdeflate's level 1 is 5% larger than its level 3, and takes a third less time. So it is used for the few
+# huge libraries that make up most of a GPU image.
+_LEVEL = 3
 _HUGE_LEVEL = 1
-_HUGE = 128 << 20
+_HUGE = 256 << 20
 # An import reads scattered bytecode files and decompresses a whole fragment block for each. Bytecode is
 # therefore stored in smaller blocks, separately from the sources, which Python only stats.
 _BYTECODE_FRAGMENT = 32 << 10
@@ -66,29 +67,38 @@ def compress(
     threads: int,
     cancel: threading.Event,
     rewrites: Rewrites | None = None,
+    cores: threading.Semaphore | None = None,
+    done: Mapping[int, BlockRun] | None = None,
 ) -> Index:
-    """Write the compressed blocks of the layer's files to `out`."""
+    """Write the compressed blocks of the layer's files to `out`.
+
+    A thread holds one of the `cores` while it works. `done` has the large files that are in `out` already.
+    """
     times, headers = rewrites or Rewrites({}, {})
-    planner = _Planner(layer, cancel, headers)
-    runs: list[BlockRun] = []
-    for _, parts in itertools.groupby(
-        _in_order(planner.jobs(listing.entries), threads), operator.itemgetter(0)
-    ):
+    planner = _Planner(layer, cancel, headers, done or {})
+    results = _in_order(planner.jobs(listing.entries), threads, cores or contextlib.nullcontext())
+    for number, parts in itertools.groupby(results, operator.itemgetter(0)):
         start, crc, words = out.tell(), 0, bytearray()
         for _, (stored, more_words) in parts:
             out.write(stored)
             crc = deflate.crc32(stored, crc)
             words += more_words
-        runs.append(BlockRun(start, out.tell() - start, crc, bytes(words)))
-    return Index(listing, planner.places, runs, times)
+        planner.runs[number] = BlockRun(start, out.tell() - start, crc, bytes(words))
+    return Index(listing, planner.places, [run for _, run in sorted(planner.runs.items())], times)
 
 
-def _in_order(jobs: Iterator[CompressionJob], threads: int) -> Iterator[tuple[int, Blocks]]:
+def _in_order(
+    jobs: Iterator[CompressionJob], threads: int, core: contextlib.AbstractContextManager[object]
+) -> Iterator[tuple[int, Blocks]]:
+    def on_a_core(work: Callable[[], Blocks]) -> Blocks:
+        with core:
+            return work()
+
     threads = min(max(threads, 1), _MOST_THREADS)
     waiting: collections.deque[tuple[int, Future[Blocks]]] = collections.deque()
     with ThreadPoolExecutor(threads) as pool:
         for run, work in jobs:
-            waiting.append((run, pool.submit(work)))
+            waiting.append((run, pool.submit(on_a_core, work)))
             if len(waiting) > 2 * threads + 8:
                 run, result = waiting.popleft()
                 yield run, result.result()
@@ -99,8 +109,12 @@ def _in_order(jobs: Iterator[CompressionJob], threads: int) -> Iterator[tuple[in
 class _Planner:
     """Decides where each file's content is stored. Identical files share one location."""
 
-    def __init__(self, layer: Path, cancel: threading.Event, headers: dict[int, bytes]) -> None:
+    def __init__(
+        self, layer: Path, cancel: threading.Event, headers: dict[int, bytes], done: Mapping[int, BlockRun]
+    ) -> None:
         self._headers = headers
+        self._done = done
+        self.runs: dict[int, BlockRun] = {}
         self.places: dict[int, tuple[int, int]] = {}
         self._layer = layer
         self._tree = os.fsencode(layer / "tree") + b"/"
@@ -146,8 +160,12 @@ class _Planner:
         for entry in files:
             run = seen.setdefault(self._digest(entry) if sizes[entry.size] > 1 else entry.size, self._runs)
             self.places[entry.inode] = (run, 0)
-            if run == self._runs:
-                self._runs += 1
+            if run != self._runs:
+                continue
+            self._runs += 1
+            if entry.inode in self._done:
+                self.runs[run] = self._done[entry.inode]
+            else:
                 for start in range(0, entry.size, _BATCH):
                     yield run, partial(self._batch, entry, start)
 

@@ -10,17 +10,18 @@ import collections
 import contextlib
 import hashlib
 import itertools
+import operator
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from orchestrator.errors import Cancelled, InputError, did_you_mean
-from orchestrator.host import files
+from orchestrator.host import files, large_files
 from orchestrator.host.attributes import Attributes
 from orchestrator.host.task import Task
 from orchestrator.images.sif import container
@@ -31,6 +32,7 @@ from orchestrator.images.sif.write.listing import MergedEntry, merge, reporting,
 _LEVELS = {"gzip": "4", "zstd": "3"}  # for mksquashfs, whose default levels are many times slower
 _CHUNK = 1 << 20
 _CHUNKS_AHEAD = 16
+_WRITEBACK = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,12 @@ def write(
     cancel: threading.Event,
     attributes: Attributes | None = None,
     time: int | None = None,
+    meanwhile: Callable[[], object] = tuple,
 ) -> Written:
     """Write a gzip SIF from packed layers. `destination` is replaced only by a complete image.
 
-    `time` replaces the files' own times, as `timestamps` describes.
+    `time` replaces the files' own times, as `timestamps` describes. `meanwhile` runs in another thread while
+    the bytes are copied, and may raise.
     """
     with reporting(f"write {destination}"), contextlib.ExitStack() as stack:
         stores = [packed.PackedLayer(path, stack.enter_context(packed.opened(path))) for path in layers]
@@ -69,9 +73,12 @@ def write(
         objects = inspection.data_objects(nodes, layers, definition, labels)
         checksums = b"".join(run.crc.to_bytes(4) for _, run in layout.runs)
         preamble = container.preamble(objects, layout.end + len(tail), seed=checksums + tail, time=time)
-        data = (chunk for source, run in layout.runs for chunk in source.chunks(run))
-        digest, size = _write_and_hash(itertools.chain([preamble, head], data, [tail]), temporary, cancel)
-        return Written(digest, size, inspection.space(nodes))
+        with ThreadPoolExecutor(1) as pool:
+            space, other = pool.submit(inspection.space, nodes), pool.submit(meanwhile)
+            data = (chunk for source, runs in _by_source(layout.runs) for chunk in source.joined(runs))
+            digest, size = _write_and_hash(itertools.chain([preamble, head], data, [tail]), temporary, cancel)
+        other.result()
+        return Written(digest, size, space.result())
 
 
 def write_with_mksquashfs(
@@ -130,29 +137,26 @@ def _newest(nodes: Sequence[MergedEntry]) -> int:
     return max(node.entry.mtime_ns for node in nodes) // 10**9
 
 
-def _joined(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Join the small chunks, of which each would cost a system call and a switch of threads."""
-    waiting, size = [], 0
-    for chunk in chunks:
-        waiting.append(chunk)
-        size += len(chunk)
-        if size >= _CHUNK:
-            yield b"".join(waiting)
-            waiting, size = [], 0
-    yield b"".join(waiting)
+def _by_source(
+    runs: Iterable[tuple[packed.PackedLayer, packed.BlockRun]],
+) -> Iterator[tuple[packed.PackedLayer, list[packed.BlockRun]]]:
+    for source, pairs in itertools.groupby(runs, operator.itemgetter(0)):
+        yield source, [run for _, run in pairs]
 
 
 def _write_and_hash(chunks: Iterable[bytes], path: Path, cancel: threading.Event) -> tuple[str, int]:
     """Write the chunks while a second thread hashes them, and return the digest and the size."""
-    digest = hashlib.sha256()
+    digest, size, flushed = hashlib.sha256(), 0, 0
     hashing: collections.deque[Future[None]] = collections.deque()
     with path.open("wb") as out, ThreadPoolExecutor(1) as hasher:
-        for chunk in _joined(chunks):
+        for chunk in chunks:
             if cancel.is_set():
                 raise Cancelled
             hashing.append(hasher.submit(digest.update, chunk))
-            out.write(chunk)
+            size += out.write(chunk)
+            if size - flushed >= _WRITEBACK:
+                large_files.start_writeback(out.fileno(), flushed, size - flushed)
+                flushed = size
             if len(hashing) > _CHUNKS_AHEAD:
                 hashing.popleft().result()
-        size = out.tell()
     return f"sha256:{digest.hexdigest()}", size

@@ -11,23 +11,47 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.host import files
-from orchestrator.images.sif.write import blocks, packed, timestamps
+from orchestrator.images.sif.write import ahead, blocks, packed, timestamps
 from orchestrator.images.sif.write.listing import CorruptLayer, LayerEntry, reporting, scan
 
 __all__ = ["CorruptLayer", "apply", "intact", "is_packed", "pack"]
 
 
-def pack(layer: Path, *, threads: int, cancel: threading.Event, below: Sequence[Path] | None = None) -> None:
+def pack(
+    layer: Path,
+    *,
+    threads: int,
+    cancel: threading.Event,
+    below: Sequence[Path] | None = None,
+    cores: threading.Semaphore | None = None,
+    begun: ahead.Compressed | None = None,
+) -> None:
     """Compress the layer's files, replacing any earlier packed file.
 
     Given the layers `below` it, the layer is packed for an image with a fixed time (see `timestamps`).
+    `begun` is used up, and must be on the layer's file system.
     """
     with reporting(f"pack {layer}"):
         listing = scan(layer)
         rewrites = None if below is None else timestamps.rewrites(layer, listing, below)
-        with files.replacing(layer / packed.NAME) as temporary, temporary.open("wb") as out:
-            index = blocks.compress(layer, listing, out, threads=threads, cancel=cancel, rewrites=rewrites)
-            out.write(packed.encode(index))
+        done = begun.found_in(layer, listing) if begun else {}
+        with files.replacing(layer / packed.NAME) as temporary:
+            if begun and done:
+                begun.path.rename(temporary)
+            with temporary.open("ab") as out:
+                index = blocks.compress(
+                    layer,
+                    listing,
+                    out,
+                    threads=threads,
+                    cancel=cancel,
+                    rewrites=rewrites,
+                    cores=cores,
+                    done=done,
+                )
+                if begun and done:  # The index accounts for every byte, even of files that the step removed.
+                    index.runs.extend(sorted(set(begun.runs.values()) - set(index.runs)))
+                out.write(packed.encode(index))
 
 
 def is_packed(layer: Path) -> bool:

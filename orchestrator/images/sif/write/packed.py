@@ -11,7 +11,7 @@ import functools
 import itertools
 import os
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -123,6 +123,30 @@ class PackedLayer:
             yield chunk
         if crc != run.crc:
             raise CorruptLayer(self._layer, "its compressed blocks have changed")
+
+    def joined(self, runs: Iterable[BlockRun]) -> Iterator[bytes]:
+        """Yield the bytes of several runs, as `chunks` does. Small neighbours are read together."""
+        group: list[BlockRun] = []
+        for run in runs:
+            end = run.offset + run.length
+            if group and (
+                group[-1].offset + group[-1].length != run.offset or end > group[0].offset + _CHUNK
+            ):
+                yield from self._neighbours(group)
+                group = []
+            group.append(run)
+        yield from self._neighbours(group) if group else ()
+
+    def _neighbours(self, runs: list[BlockRun]) -> Iterator[bytes]:
+        if len(runs) == 1:
+            yield from self.chunks(runs[0])
+            return
+        start = runs[0].offset
+        data = self._read(start, runs[-1].offset + runs[-1].length - start)
+        view = memoryview(data)
+        if any(deflate.crc32(view[run.offset - start :][: run.length]) != run.crc for run in runs):
+            raise CorruptLayer(self._layer, "its compressed blocks have changed")
+        yield data
 
     def _read(self, offset: int, length: int) -> bytes:
         try:

@@ -116,7 +116,8 @@ def _position(length: int) -> tuple[int, int]:
 class _Tables:
     """The inode and directory tables.
 
-    A directory refers to the inodes of its contents, so the deepest directories are written first.
+    A directory refers to the inodes of its contents, so it follows them. Each subtree is contiguous, so that
+    importing a package reads few pages.
     """
 
     def __init__(
@@ -138,10 +139,10 @@ class _Tables:
         self._written: dict[Identity, tuple[int, int]] = {}
         self.count = len(self._numbers)
         directories = {node.entry.path: node for node in nodes if node.children is not None}
-        for path, directory in reversed(directories.items()):
+        for path in sorted(directories, key=lambda path: path.split(b"/"), reverse=True):
             parent = directories[path.rpartition(b"/")[0]]
             self._add_directory(
-                directory, self._numbers[parent.layer, parent.entry.inode] if path else self.count + 1
+                directories[path], self._numbers[parent.layer, parent.entry.inode] if path else self.count + 1
             )
         self.root = self._written[nodes[0].layer, nodes[0].entry.inode]
 
