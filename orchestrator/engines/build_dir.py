@@ -84,7 +84,10 @@ def prepare(folder: Path, job: BuildStep, order: BuildRequest) -> dict[str, Path
         f"export {name}={shlex.quote(value)}\n" for name, value in passed_through.items()
     )
     texts["step"] = _step(job)
-    for name, text in {**scripts.texts(), **texts}.items():
+    # A user's command may call any of the scripts from a file of their own.
+    is_users = job.title.startswith("run ")
+    helpers = scripts.texts() if is_users else scripts.used_by("\n".join((job.script, *job.files.values())))
+    for name, text in {**helpers, **texts}.items():
         (folder / name).write_text(text, "utf-8", "surrogateescape")
         (folder / name).chmod(0o755)
     large = {SOURCE: job.source} if job.source else {}

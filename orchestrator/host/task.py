@@ -99,6 +99,10 @@ class Task:
     def seconds_left(self) -> float | None:
         return None if self.deadline is None else max(self.deadline - time.monotonic(), 0)
 
+    def silent(self) -> Task:
+        """Return a task that reports and logs nothing, for an attempt whose failure does not matter."""
+        return replace(self, report=_ignore, write=_ignore)
+
     def limited(self, seconds: float | None) -> Task:
         return self if seconds is None else replace(self, deadline=time.monotonic() + seconds)
 

@@ -79,6 +79,7 @@ def _run_and_write(request: BuildRequest, cache: LayerCache, stack: contextlib.E
         exports = [shell.export(step) for step in request.recipe.stages[-1].steps if isinstance(step, Env)]
         built = write_sif(builder.layers, exports, request.recipe.labels, cache, request)
         inventory.result()
+    cache.verify()
     stages.timed("pack", start)
     return replace(built, base=builder.base, steps=tuple(stages.timings))
 
@@ -145,7 +146,6 @@ def write_sif(
             cancel=order.task.cancel,
             attributes=special,
             time=moment,
-            meanwhile=cache.verify,
         )
     else:
         cache.verify()

@@ -11,6 +11,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,7 +60,7 @@ class LayerCache:
     """Gives one build access to the cache. Its layers cannot be pruned until it closes.
 
     Each layer is compressed in the background while the next step runs. With `lazy`, a cached layer's files
-    are not checked until `verify` is called, and nothing that depends on them counts before that.
+    are checked in the background too, and nothing that depends on them counts until `verify` has returned.
     """
 
     def __init__(
@@ -71,7 +72,8 @@ class LayerCache:
         self._stack = stack
         stack.enter_context(host.using_downloads())
         self._packer = Packer(host.cpus, task)
-        self._unchecked: list[Path] | None = [] if lazy else None
+        self._checker = stack.enter_context(ThreadPoolExecutor(1)) if lazy else None
+        self._checks: dict[Path, Future[bool]] = {}
         self._used: list[Path] = []
         self._stacks: dict[str, tuple[Path, ...]] = {}  # by ID: a layer and those below it, lowest first
         stack.callback(self._mark_used)
@@ -124,10 +126,9 @@ class LayerCache:
 
     def verify(self) -> None:
         """Raise if a layer that was obtained lazily has changed since it was packed."""
-        while self._unchecked:
-            if not packing.intact(self._unchecked[0]):
-                raise packing.CorruptLayer(self._unchecked[0], "its files have changed")
-            del self._unchecked[0]
+        for path, intact in self._checks.items():
+            if not intact.result():
+                raise packing.CorruptLayer(path, "its files have changed")
 
     def _mark_used(self) -> None:
         """Record the use for pruning. Lower layers get later times, because the upper ones need them."""
@@ -142,8 +143,8 @@ class LayerCache:
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             layer = Layer(path, json.loads((path / "layer.json").read_bytes())["id"])
             attributes.load(path)
-            if self._unchecked is not None and packing.is_packed(path):
-                self._unchecked.append(path)
+            if self._checker and packing.is_packed(path):
+                self._checks[path] = self._checker.submit(packing.intact, path)
                 return layer
             # A layer that is not packed yet has no checksums to verify.
             if packing.intact(path) or (not (path / "packed").exists() and layer.tree.is_dir()):

@@ -60,8 +60,7 @@ class Prefetch:
     @property
     def quiet_task(self) -> Task:
         """Return a task that has no output, and ends with the stage."""
-        task = self._request.task
-        return Task(cancel=self._stop, deadline=task.deadline, silence=task.silence)
+        return replace(self._request.task.silent(), cancel=self._stop)
 
     def inflate(self, task: Task | None = None) -> None:
         """Decompress the conda packages that micromamba would be slow to unpack."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import marshal
 import os
 import pwd
 import sys
@@ -18,7 +18,8 @@ from orchestrator.host.process import Completed
 from orchestrator.host.task import Task
 from orchestrator.model.recipe import DEFAULT_PATH
 
-_SANDBOX = Path(__file__).with_name("sandbox.py")
+# Importing it uses its cached bytecode, which running it as a script would not.
+_SANDBOX = "import sys; sys.path.append(sys.argv[1]); import sandbox; sandbox.main(sys.argv[2])"
 _IDS = 65536
 # For each setting, the value that forbids user namespaces and one that allows them. With the first, as on
 # Ubuntu 24.04, a namespace can be created, but AppArmor then denies every capability in it.
@@ -73,8 +74,8 @@ class Rootless:
             "argv": argv,
             "env": {"PATH": DEFAULT_PATH, "HOME": "/root", **(variables or {})},
         }
-        (work / "jail.json").write_text(json.dumps(spec))
-        return task.run([sys.executable, "-IS", _SANDBOX, work / "jail.json"])
+        (work / "spec").write_bytes(marshal.dumps(spec))
+        return task.run([sys.executable, "-IS", "-c", _SANDBOX, Path(__file__).parent, work / "spec"])
 
 
 def detect(host: Host) -> Rootless:

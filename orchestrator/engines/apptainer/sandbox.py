@@ -1,24 +1,28 @@
-"""Runs one command as root in a directory or an overlay, in new namespaces: `python -IS sandbox.py SPEC`.
+"""Runs one command as root in a directory or an overlay, in new namespaces.
 
 Namespaces can only be entered by a process with one thread, so this is a separate program that uses
 only the standard library. Three processes take part: this one writes the id maps from outside, its
 child owns the user namespace, and the grandchild is process 1. Each dies with its parent, and with process 1
 the kernel ends everything that the command started and drops every mount.
+
+It starts for every step, so it avoids the modules that are slow to import, such as `json` and `re`.
 """
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
-import json
+import marshal
 import os
-import re
 import signal
 import stat
 import struct
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any
 
 SETUP_FAILED = 125
 
@@ -26,7 +30,6 @@ _NEWNS, _NEWIPC, _NEWUSER, _NEWPID = 0x20000, 0x8000000, 0x10000000, 0x20000000
 _RDONLY, _REMOUNT, _BIND, _REC, _PRIVATE = 1, 32, 0x1000, 0x4000, 0x40000
 _KEPT_FLAGS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC  # a user namespace may not clear these
 _PR_SET_PDEATHSIG, _PR_SET_SECCOMP, _DETACH = 1, 22, 2
-_KEPT_XATTRS = re.compile(r"user\.(?!overlay\.)|security\.capability$")
 
 # For each CPU: its audit number, pivot_root, and the calls that change a file's owner or a process's ids.
 _SYSTEM_CALLS = {
@@ -130,8 +133,16 @@ def process_one(spec: dict[str, Any]) -> int:
     _call("umount2", root, _DETACH)
     os.chdir(spec["changes"])
     with open(spec["record"], "w") as stream:
-        json.dump(dict(_hand_over("")), stream)
+        stream.write(_as_json(dict(_hand_over(""))))
     return status
+
+
+def _as_json(attributes: dict[str, Any]) -> str:
+    if not attributes:
+        return "{}"
+    import json
+
+    return json.dumps(attributes)
 
 
 def _mount_system() -> None:
@@ -162,9 +173,10 @@ def _bind(source: str, destination: str, writable: bool) -> None:
 
 
 def _mounted_below(directory: str) -> list[str]:
-    with open("/proc/self/mounts", errors="surrogateescape") as table:
-        spelled = [line.split(" ")[1] for line in table]
-    points = (re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point) for point in spelled)
+    with open("/proc/self/mounts", "rb") as table:  # It escapes spaces and backslashes in octal.
+        points = [
+            os.fsdecode(line.split(b" ")[1].decode("unicode_escape").encode("latin-1")) for line in table
+        ]
     return [point for point in points if point.startswith(directory + "/") and os.access(point, os.W_OK)]
 
 
@@ -233,12 +245,13 @@ def _xattrs(path: str) -> dict[str, str]:
         names = os.listxattr(path)
     except OSError:  # The file system has none.
         return {}
-    return {name: os.getxattr(path, name).hex() for name in names if _KEPT_XATTRS.match(name)}
+    own = (name for name in names if name.startswith("user.") or name == "security.capability")
+    return {name: os.getxattr(path, name).hex() for name in own if not name.startswith("user.overlay.")}
 
 
-if __name__ == "__main__":
-    with open(sys.argv[1]) as given:
-        wanted = json.load(given)
+def main(path: str) -> None:
+    with open(path, "rb") as given:
+        wanted = marshal.load(given)
     try:
         sys.exit(outside(wanted))
     except OSError as failure:

@@ -14,7 +14,7 @@ import operator
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -51,12 +51,10 @@ def write(
     cancel: threading.Event,
     attributes: Attributes | None = None,
     time: int | None = None,
-    meanwhile: Callable[[], object] = tuple,
 ) -> Written:
     """Write a gzip SIF from packed layers. `destination` is replaced only by a complete image.
 
-    `time` replaces the files' own times, as `timestamps` describes. `meanwhile` runs in another thread while
-    the bytes are copied, and may raise.
+    `time` replaces the files' own times, as `timestamps` describes.
     """
     with reporting(f"write {destination}"), contextlib.ExitStack() as stack:
         stores = [packed.PackedLayer(path, stack.enter_context(packed.opened(path))) for path in layers]
@@ -74,10 +72,9 @@ def write(
         checksums = b"".join(run.crc.to_bytes(4) for _, run in layout.runs)
         preamble = container.preamble(objects, layout.end + len(tail), seed=checksums + tail, time=time)
         with ThreadPoolExecutor(1) as pool:
-            space, other = pool.submit(inspection.space, nodes), pool.submit(meanwhile)
+            space = pool.submit(inspection.space, nodes)
             data = (chunk for source, runs in _by_source(layout.runs) for chunk in source.joined(runs))
             digest, size = _write_and_hash(itertools.chain([preamble, head], data, [tail]), temporary, cancel)
-        other.result()
         return Written(digest, size, space.result())
 
 

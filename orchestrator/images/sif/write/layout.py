@@ -7,6 +7,7 @@ secrets.
 
 from __future__ import annotations
 
+import collections
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -42,11 +43,12 @@ def lay_out(
     Rebuilt fragment blocks are kept in the empty file `spill` until they are copied.
     """
     # For each run in use, by layer and number: the offset and size of each inode in it.
-    used: dict[tuple[int, int], dict[int, tuple[int, int]]] = {}
-    for layer, entry, _ in nodes:
-        if entry.size:
-            number, offset = indexes[layer].places[entry.inode]
-            used.setdefault((layer, number), {})[entry.inode] = (offset, entry.size)
+    used = collections.defaultdict[tuple[int, int], dict[int, tuple[int, int]]](dict)
+    places = [index.places for index in indexes]
+    for layer, (_, _, _, _, size, inode, _), _ in nodes:
+        if size:
+            number, offset = places[layer][inode]
+            used[layer, number][inode] = (offset, size)
     stored = [_files_in_runs(index) for index in indexes]
 
     runs, contents, fragments = [], {}, list[tuple[int, bytes]]()

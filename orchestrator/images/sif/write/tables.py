@@ -8,10 +8,11 @@ nothing. Root owns every file, and there is no NFS export table.
 from __future__ import annotations
 
 import collections
+import itertools
 import os
 import stat
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from orchestrator.host.attributes import Attributes
@@ -37,6 +38,8 @@ _TYPES = {stat.S_IFDIR: 1, stat.S_IFREG: 2, stat.S_IFLNK: 3, stat.S_IFIFO: 6, st
 _EXTENDED = 7  # added to a type
 _INODE = struct.Struct("<4H2I")  # type, permissions, owner, group, mtime, number
 _FILE = struct.Struct("<4I")  # start, fragment, offset, size
+_SMALL_FILE = struct.Struct("<2H4x2I4x3I")  # both of those, without the fields that are always 0
+_REGULAR = _TYPES[stat.S_IFREG]
 _EXTENDED_FILE = struct.Struct("<3Q4I")  # start, size, bytes in holes, links, fragment, offset, xattr
 _EXTENDED_DIRECTORY = struct.Struct("<4I2HI")  # links, size, page, parent, index entries, offset, xattr
 _HEADER = struct.Struct("<3I")  # directory header: count - 1, inode page, base number; also an index entry
@@ -70,11 +73,9 @@ def frame(
     `data_end` are relative to the beginning of the file system. With `times`, those inodes get their time
     from it, and all others get `time`.
     """
-
-    def time_of(identity: Identity, entry: LayerEntry) -> int:
-        return entry.mtime_ns // 10**9 if times is None else times.get(identity, time)
-
-    tables = _Tables(nodes, contents, attributes or {}, time_of)
+    if times is None:
+        times = {(layer, entry.inode): entry.mtime_ns // 10**9 for layer, entry, _ in nodes}
+    tables = _Tables(nodes, contents, attributes or {}, times, time)
     tail = bytearray(_paged(tables.inodes))
     directories_start = data_end + len(tail)
     tail += _paged(tables.folders)
@@ -125,7 +126,8 @@ class _Tables:
         nodes: Sequence[MergedEntry],
         contents: Mapping[Identity, Content],
         attributes: Attributes,
-        time_of: Callable[[Identity, LayerEntry], int],
+        times: Mapping[Identity, int],
+        time: int,
     ) -> None:
         self.inodes = bytearray()
         self.folders = bytearray()
@@ -133,9 +135,9 @@ class _Tables:
         self.xattr_sets: list[bytes] = []  # for each inode that has some: their position, number and size
         self._attributes = {os.fsencode(path): special for path, special in attributes.items()}
         self._contents = contents
-        self._time_of = time_of
-        self._links = collections.Counter((node.layer, node.entry.inode) for node in nodes)
-        self._numbers = {identity: number for number, identity in enumerate(self._links, 1)}
+        self._times, self._time = times, time
+        self._links = collections.Counter([(layer, entry.inode) for layer, entry, _ in nodes])
+        self._numbers = dict(zip(self._links, itertools.count(1)))
         self._written: dict[Identity, tuple[int, int]] = {}
         self.count = len(self._numbers)
         directories = {node.entry.path: node for node in nodes if node.children is not None}
@@ -149,16 +151,23 @@ class _Tables:
     def _add_directory(self, directory: MergedEntry, parent: int) -> None:
         children = sorted((directory.children or {}).items())
         groups: list[tuple[int, int, bytes, list[bytes]]] = []  # page, base number, first name, records
-        for name, (layer, entry, _) in children:
-            identity = layer, entry.inode
-            if identity not in self._written:
-                self._add_leaf(identity, entry)
-            (page, offset), number = self._written[identity], self._numbers[identity]
-            last = groups[-1] if groups else None
-            if not last or last[0] != page or abs(number - last[1]) > 0x7FFF or len(last[3]) == _GROUP:
-                groups.append(last := (page, number, name, []))
-            record = _NAME.pack(offset, number - last[1], _TYPES[stat.S_IFMT(entry.mode)], len(name) - 1)
-            last[3].append(record + name)
+        current, base, records = -1, 0, list[bytes]()
+        for name, (layer, (path, _, mode, _, size, inode, _), _) in children:
+            identity = layer, inode
+            number = self._numbers[identity]
+            # Most files are small and ordinary, and this loop takes a good part of a rebuild.
+            if 0 < size < BLOCK_SIZE and self._links[identity] == 1 and path not in self._attributes:
+                page, offset = _position(len(self.inodes))
+                time, (_, _, fragment, at) = self._times.get(identity, self._time), self._contents[identity]
+                self.inodes += _SMALL_FILE.pack(_REGULAR, mode & 0o7777, time, number, fragment, at, size)
+            else:
+                if identity not in self._written:
+                    self._add_leaf(identity, (directory.children or {})[name].entry)
+                page, offset = self._written[identity]
+            if page != current or not -0x7FFF <= number - base <= 0x7FFF or len(records) == _GROUP:
+                current, base, records = page, number, []
+                groups.append((page, base, name, records))
+            records.append(_NAME.pack(offset, number - base, _TYPES[mode & 0o170000], len(name) - 1) + name)
 
         start, index = len(self.folders), []
         for page, base, name, records in groups:
@@ -213,7 +222,5 @@ class _Tables:
         kind, permissions = _TYPES[stat.S_IFMT(entry.mode)] + extended, stat.S_IMODE(entry.mode)
         if special := self._attributes.get(entry.path):
             permissions = special["mode"]
-        self.inodes += _INODE.pack(
-            kind, permissions, 0, 0, self._time_of(identity, entry), self._numbers[identity]
-        )
-        self.inodes += body
+        time = self._times.get(identity, self._time)
+        self.inodes += _INODE.pack(kind, permissions, 0, 0, time, self._numbers[identity]) + body
