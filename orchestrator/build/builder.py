@@ -19,7 +19,7 @@ from orchestrator.engines.base import ENGINES
 from orchestrator.engines.request import BuildRequest, BuildResult
 from orchestrator.engines.stock.engine import StockBuilder
 from orchestrator.errors import OrchError
-from orchestrator.host import digests, files, large_files, sources
+from orchestrator.host import digests, files, large_files, snapshot, sources
 from orchestrator.host.machine import Host
 from orchestrator.host.task import Task
 from orchestrator.images import store
@@ -213,6 +213,8 @@ class ImageBuilder:
     def _build_once(self, pins: Lock, task: Task) -> Artifact:
         variant, options = self._variant, self._options
         recipe = self._plan.pinned(pins)
+        if self.attempts > 1:
+            snapshot.refresh()
         inputs = inputs_of(variant, recipe, self._host)
         with files.scratch(store.images_directory(variant.root)) as work:
             request = BuildRequest(
@@ -234,6 +236,7 @@ class ImageBuilder:
             )
             large_files.uncache(store.sif_path(variant.root, variant.id))
             images = self._engine.build(request, sif=options.sif)
+            snapshot.refresh()
             own = declared.inputs_of(self._plan, self._host)
             if recipe.file and recipe.file.runs_on_host:  # its %setup may write the files that it copies
                 inputs = inputs_of(variant, recipe, self._host)

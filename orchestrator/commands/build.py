@@ -17,6 +17,7 @@ from orchestrator.commands.results import BuildReport, Outcome
 from orchestrator.commands.selection import Selector
 from orchestrator.commands.slurm import SlurmOptions, run_in_jobs
 from orchestrator.errors import Cancelled, HostError, InputError, OrchError, from_os_error
+from orchestrator.host import snapshot
 from orchestrator.host.machine import Host
 from orchestrator.host.task import Task, each
 from orchestrator.images import store
@@ -105,12 +106,13 @@ def build_variant(plan: Plan, settings: BuildSettings, locker: Locker, host: Hos
             if refusal := _refusal(plan, settings):
                 return replace(outcome, error=refusal)
 
-            # Render: write the Dockerfile and the definition file, with the pins.
-            render_variant(plan.variant, plan.pinned(pins))
+            with snapshot.sharing():
+                # Render: write the Dockerfile and the definition file, with the pins.
+                render_variant(plan.variant, plan.pinned(pins))
 
-            # Build and record: run the engine, unless the stored image is up to date.
-            stored = builder.up_to_date(pins)
-            artifact = builder.reuse(stored) if stored else builder.build_and_record(pins)
+                # Build and record: run the engine, unless the stored image is up to date.
+                stored = builder.up_to_date(pins)
+                artifact = builder.reuse(stored) if stored else builder.build_and_record(pins)
         if settings.test and artifact.verdict == "untested":
             artifact = engine_choice.runnable(artifact, plan.variant, host, task)
         outcome = replace(outcome, artifact=artifact, log=builder.log)

@@ -14,7 +14,7 @@ from typing import Generic, Protocol, TypeVar
 from orchestrator.engines.build_dir import OUT, SOURCE, WARNING, BuildStep
 from orchestrator.engines.request import BuildRequest
 from orchestrator.errors import OrchError
-from orchestrator.host import digests, sources
+from orchestrator.host import digests, snapshot, sources
 from orchestrator.host.process import Completed
 from orchestrator.host.task import Task
 from orchestrator.model import scripts, shell
@@ -63,8 +63,10 @@ def check(done: Completed, job: BuildStep, order: BuildRequest) -> None:
     """Raise unless the step's result may be cached."""
     fix = "check the log to see where it hung; 'timeout' in the matrix, or --timeout, allows more time"
     done.check(f"step '{job.title}'", fix=fix if done.timed_out else "")
-    if job.source and job.key != _key(job, order):
-        raise OrchError(f"{job.source} changed while it was being copied", fix=sources.CHANGED_FIX)
+    if job.source:
+        snapshot.refresh()
+        if job.key != _key(job, order):
+            raise OrchError(f"{job.source} changed while it was being copied", fix=sources.CHANGED_FIX)
 
 
 class StageRunner(Generic[Builder]):

@@ -12,7 +12,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.host import files
+from orchestrator.host import files, snapshot
 from orchestrator.host.machine import Host
 
 _WORTH_REMEMBERING = 4 << 20
@@ -36,9 +36,13 @@ def of_path(path: Path, host: Host, only: Sequence[str] | None = None) -> str:
     A large tree is read again only if the status of something in it has changed. Until then, only the files
     that were too recent for their status to tell are read.
     """
-    root = os.fspath(path)
-    settled = time.time_ns() - _SETTLING_SECONDS * 10**9
-    found = statuses(root, only)
+    key = ("digest", os.path.realpath(path), None if only is None else tuple(only))
+    return snapshot.shared(key, lambda: _of_path(os.fspath(path), host, only))
+
+
+def _of_path(root: str, host: Host, only: Sequence[str] | None) -> str:
+    listed_at, found = _timed_statuses(root, only)
+    settled = listed_at - _SETTLING_SECONDS * 10**9
     stamp = hashlib.sha256(marshal.dumps(found, 2)).hexdigest()
     recent = [name for name, mode, *_, changed in found if changed > settled and stat.S_ISREG(mode)]
     memo = host.home / "digests" / of("tree", os.path.abspath(root), only is None)[:32]
@@ -70,6 +74,15 @@ def of_path(path: Path, host: Host, only: Sequence[str] | None = None) -> str:
 
 def statuses(root: str, only: Sequence[str] | None = None) -> list[Status]:
     """List a file or tree, sorted, with each directory before its contents. `root` itself has the name ""."""
+    return _timed_statuses(root, only)[1]
+
+
+def _timed_statuses(root: str, only: Sequence[str] | None) -> tuple[int, list[Status]]:
+    key = ("statuses", os.path.realpath(root), None if only is None else tuple(only))
+    return snapshot.shared(key, lambda: (time.time_ns(), _statuses(root, only)))
+
+
+def _statuses(root: str, only: Sequence[str] | None) -> list[Status]:
     found: list[Status] = []
     chosen = None if only is None else {f"/{name}" for name in only}
 

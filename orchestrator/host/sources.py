@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from orchestrator.errors import InputError, Where
 from orchestrator.host import process
+from orchestrator.host import snapshot
 from orchestrator.model.recipe import Copy
 from orchestrator.parsing import textfile
 
@@ -176,6 +177,10 @@ def selection(root: Path, step: Copy) -> tuple[str, ...] | None:
     """Return the sorted paths that a Copy takes, relative to its source, or None if it takes everything."""
     if not is_filtered(root, step):
         return None
+    return snapshot.shared(("selection", root, step.source, step.is_project), lambda: _selected(root, step))
+
+
+def _selected(root: Path, step: Copy) -> tuple[str, ...]:
     leaves = (PurePosixPath(path.relative_to(root / step.source)) for path in walk(root, step))
     return tuple(map(str, sorted({path for leaf in leaves for path in (leaf, *leaf.parents)[:-1]})))
 
