@@ -16,6 +16,12 @@ SELECT = $(foreach name,$(if $(filter command line,$(origin IMAGE)),$(IMAGE)),'$
 	$(call given,ROCM,--set rocm=) $(call given,CUDA,--set cuda=) $(call given,PYTHON,--set python=) \
 	$(call given,SITE,--site )
 
+# uv is several times faster, but reads none of pip's settings. So pip installs if any of them says where
+# packages come from, and also if uv fails.
+install = { ! $(VENV)/bin/pip config list | grep -Eq 'index|links|proxy|constraint' \
+	&& $(VENV)/bin/uv pip install --quiet --no-config --system-certs --python $(VENV) --editable $(1); } 2>/dev/null \
+	|| $(VENV)/bin/pip install --quiet --no-compile --editable $(1)
+
 .PHONY: build list check render test test-stacks test-rocm lint bench
 
 build: $(VENV)/.orch
@@ -44,12 +50,14 @@ lint: $(VENV)/.lint
 bench: $(VENV)/.bench
 	$(VENV)/bin/python -m bench.build $(ARGS)
 
-# Without --no-compile, pip also compiles the many modules that orch never imports.
+# A new environment's own pip takes seconds to install, so the host's is used if it has --python (pip 22.3).
 $(VENV)/.orch: pyproject.toml
-	$(HOST_PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --no-compile --editable .
+	$(HOST_PYTHON) -m venv --without-pip $(VENV)
+	$(HOST_PYTHON) -m pip --python $(VENV) install --quiet --no-compile pip uv 2>/dev/null \
+		|| $(HOST_PYTHON) -m venv $(VENV)
+	$(call install,.)
 	@touch $@
 
 $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.orch
-	$(VENV)/bin/pip install --quiet --no-compile --editable '.[$*]'
+	$(call install,'.[$*]')
 	@touch $@

@@ -9,6 +9,7 @@ from typing import Literal
 from orchestrator.commands.selection import Selector
 from orchestrator.commands.site_variants import rendered_for_sites
 from orchestrator.errors import InputError
+from orchestrator.host import snapshot
 from orchestrator.model.recipe import Recipe
 from orchestrator.model.variant import Variant
 from orchestrator.render import tree
@@ -97,5 +98,5 @@ def render_variant(variant: Variant, recipe: Recipe) -> None:
     """Write one variant's files and the scripts that they use. `lock` and `build` call this."""
     if recipe.file:
         return
-    tree.update_scripts(variant.root)
-    tree.update_variant(variant.root, variant.id, recipe)
+    if tree.update_scripts(variant.root) + tree.update_variant(variant.root, variant.id, recipe):
+        snapshot.refresh()  # The image may copy some of these files.

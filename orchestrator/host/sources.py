@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from orchestrator.errors import InputError, Where
-from orchestrator.host import process
-from orchestrator.host import snapshot
+from orchestrator.host import process, snapshot
 from orchestrator.model.recipe import Copy
 from orchestrator.parsing import textfile
 
