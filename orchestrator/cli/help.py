@@ -9,11 +9,9 @@ from typer.core import TyperCommand, TyperGroup
 
 
 def _hide_types(parameters: list[Any]) -> list[Any]:
-    """Blank the type column for flags and arguments. Typer has no setting for this."""
+    """Blank the type column for arguments. Typer has no setting for this."""
     for parameter in parameters:
-        if parameter.param_type_name == "argument" or parameter.is_flag:
-            parameter.display_type_rich = lambda ctx: None
-        if parameter.param_type_name == "argument" and hasattr(parameter, "type"):  # before Typer 0.29
+        if parameter.param_type_name == "argument":
             parameter.type = copy.copy(parameter.type)
             parameter.type.get_metavar = lambda *_, **__: ""
     return parameters

@@ -62,12 +62,20 @@ def to_json(artifact: Artifact) -> str:
 def read(path: Path) -> Artifact | None:
     """Read a record. Return None if it is missing or damaged, because a build will then replace it."""
     try:
-        data = json.loads(path.read_bytes())
+        return parse(path.read_bytes(), path)
+    except FileNotFoundError:
+        return None
+
+
+def parse(record: bytes, path: Path) -> Artifact | None:
+    """Parse the record that is stored at `path`. Return None if it is damaged."""
+    try:
+        data = json.loads(record)
         if data["format"] > FORMAT:
             message = f"this record has format {data['format']}, from a newer orch"
             raise InputError(message, fix="upgrade orch", where=Where(str(path)))
         return _artifact(data, path.absolute().parent)
-    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError, AttributeError):
         return None
 
 

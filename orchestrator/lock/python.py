@@ -171,10 +171,8 @@ def _files(requirements: Sequence[str], options: Sequence[str], uv: Uv, director
     It lists only the files for this platform, whereas --generate-hashes lists all of them.
     """
     _write(directory / "missing", requirements)
-    arguments = ["compile", "missing", "--no-deps", "--output-file=pylock.toml", *options]
-    # Resolving has just put the index's pages in uv's cache, unless the index forbids that.
-    if replace(uv, task=uv.task.silent()).run([*arguments, "--offline"], directory).status:
-        uv.run(arguments, directory).check("finding the Python packages' hashes")
+    done = uv.run(["compile", "missing", "--no-deps", "--output-file=pylock.toml", *options], directory)
+    done.check("finding the Python packages' hashes")
     return {
         entry["name"]: entry for entry in tomllib.loads((directory / "pylock.toml").read_text())["packages"]
     }

@@ -169,7 +169,9 @@ def _conda(step: Conda, file: str, prefix: str = PREFIX) -> Command:
         add_server = (f"{BUILD_DIR}/conda-urls", Unquoted(f"<{BUILD_DIR}/{file}"), Unquoted(f">{urls}"))
         calls, files = [add_server, (*create, Unquoted(f"--file {urls}"))], {file: ("@EXPLICIT", *step.pins)}
         comment += f"{file} pins these and their dependencies by hash."
-    fetch = command_of("", "", [BUILD_ENV, *calls[:-1], (*calls[-1], "--download-only")]).script
+    # Only flock keeps this from overlapping with another conda step, which would use the same list of URLs.
+    fetching = [("command", "-v", "flock"), BUILD_ENV, *calls[:-1], (*calls[-1], "--download-only")]
+    fetch = command_of("", "", fetching).script
     if prefix == PREFIX:
         comment += "\nbuild-env sets up the installers and $ORCH_CACHE, a download cache outside the image."
         comment += "\nfinish-env compiles the bytecode, because a SIF is read-only."

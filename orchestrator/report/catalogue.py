@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -11,10 +10,9 @@ from packaging.utils import canonicalize_name
 from orchestrator.deliver.deploy.release import module_version
 from orchestrator.images import store
 from orchestrator.images.sbom_packages import packages_in
+from orchestrator.matrix.package_list import package_name
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.variant import Variant
-
-_NAME = re.compile(r"(?:.*::)?([\w.-]*)")  # the start of a pip requirement or a conda spec
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ def entry(variant: Variant, artifact: Artifact) -> Entry:
     # A status describes a stale image with the matrix's current versions, and not with those that it has.
     main = dict((store.load(variant.root, variant.id, artifact.engine) or artifact).profile.versions)
     for manager, specs in (("pypi", variant.pip), ("conda", variant.conda)):
-        named = {canonicalize_name(found[1]) for spec in specs if (found := _NAME.match(spec))}
+        named = set(map(package_name, specs))
         main |= {
             name: version
             for (kind, name), version in sorted(packages.items())

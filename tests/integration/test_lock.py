@@ -1,6 +1,5 @@
 """Tests locks against real indexes, a registry and git, and the SBOM that a build writes from them."""
 
-import base64
 import hashlib
 import http.server
 import json
@@ -8,7 +7,6 @@ import os
 import shutil
 import subprocess
 import threading
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -16,6 +14,7 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
 from orchestrator.host import files
+from tests.support.private_index import write_wheel
 from tests.support.programs import need
 from tests.support.projects import docker, in_sif, text_in, write_matrix
 from tests.support.registry import BASIC, PASSWORD, USER, private_registry
@@ -32,22 +31,7 @@ class Index:
         self.folder = directory
 
     def publish(self, name, version, *needs, more=None):
-        info = f"{name}-{version}.dist-info"
-        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-        contents = {
-            f"{name}.py": f"version = '{version}'\n",
-            f"{info}/METADATA": metadata + "".join(f"Requires-Dist: {need}\n" for need in needs),
-            f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-            **(more or {}),
-        }
-        record = f"{info}/RECORD,,\n"
-        for path, text in contents.items():
-            digest = base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).decode().rstrip("=")
-            record += f"{path},sha256={digest},{len(text)}\n"
-        wheel = self.folder / f"{name}-{version}-py3-none-any.whl"
-        with zipfile.ZipFile(wheel, "w") as archive:
-            for path, text in {**contents, f"{info}/RECORD": record}.items():
-                archive.writestr(path, text)
+        wheel = write_wheel(self.folder, name, version, *needs, more=more)
         return hashlib.sha256(wheel.read_bytes()).hexdigest()
 
     def answer(self, path):

@@ -30,13 +30,14 @@ def build_wheel(directory, config_settings=None, metadata_directory=None):
 """
 
 
-def write_wheel(directory, name, version="1.0", *needs):
+def write_wheel(directory, name, version="1.0", *needs, more=None):
     info = f"{name}-{version}.dist-info"
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
     contents = {
         f"{name}.py": f"version = '{version}'\n",
         f"{info}/METADATA": metadata + "".join(f"Requires-Dist: {need}\n" for need in needs),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        **(more or {}),
     }
     record = f"{info}/RECORD,,\n"
     for path, text in contents.items():

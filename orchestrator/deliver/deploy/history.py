@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -59,16 +58,14 @@ def _of_variant(
             current=name == current,
             # Release 0.1.0 of orch did not record what a deployment replaced.
             previous=replaced if replaced in names else older,
-            record=_record(remote.read(f"images/{variant_id}/{name}/{RECORD}", task)),
+            record=_record(remote, f"images/{variant_id}/{name}/{RECORD}", task),
         )
         for (current, name, time, replaced), older in zip(rows, [*names[1:], None], strict=True)
     ]
 
 
-def _record(data: bytes) -> Artifact | None:
-    with tempfile.NamedTemporaryFile() as file:
-        Path(file.name).write_bytes(data)
-        return store.read(Path(file.name))
+def _record(remote: Remote, path: str, task: Task) -> Artifact | None:
+    return store.parse(remote.read(path, task), Path(path))
 
 
 def packages(remote: Remote, release: StoredRelease, task: Task) -> Packages | None:

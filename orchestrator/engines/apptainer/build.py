@@ -10,14 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.engines.apptainer import layer_cache, rootless
+from orchestrator.engines.apptainer import rootless
 from orchestrator.engines.apptainer.layer_cache import Layer, LayerCache
 from orchestrator.engines.apptainer.stage import OverlayStageBuilder
 from orchestrator.engines.request import BuildRequest, BuildResult
 from orchestrator.engines.rootfs import metadata
 from orchestrator.engines.stages import StageRunner
 from orchestrator.errors import Cancelled, OrchError
-from orchestrator.host import attributes, digests, files
+from orchestrator.host import attributes, digests, files, snapshot
 from orchestrator.host.machine import file_system, is_networked, require_space
 from orchestrator.images.sif.write import image, timestamps
 from orchestrator.images.sif.write.layer import CorruptLayer
@@ -38,7 +38,7 @@ def build(order: BuildRequest) -> BuildResult:
 
 
 def retry_if_corrupt(order: BuildRequest, work: Callable[[contextlib.ExitStack], BuildResult]) -> BuildResult:
-    """Run `work`, and repeat it after discarding a corrupt layer, which is only detected when it is read."""
+    """Run `work`, and repeat it if it finds a corrupt layer, which its `LayerCache` then discards."""
     discarded = set()
     while True:
         try:
@@ -49,7 +49,7 @@ def retry_if_corrupt(order: BuildRequest, work: Callable[[contextlib.ExitStack],
                 raise
             order.task.note("a cached step is damaged, and is run again")
             discarded.add(error.layer)
-            layer_cache.discard(error.layer)
+            snapshot.refresh()  # It lists what an earlier stage has built, which may now differ.
 
 
 def _build(request: BuildRequest, stack: contextlib.ExitStack) -> BuildResult:

@@ -22,7 +22,7 @@ from orchestrator.host.task import Task
 from orchestrator.images.sif.write import layer as packing
 from orchestrator.images.sif.write import listing
 
-FORMAT = 3
+FORMAT = 4
 KEY_LENGTH = 24  # short, since the options of one overlay mount must fit in 4096 bytes
 
 
@@ -56,6 +56,16 @@ def discard(layer: Path) -> None:
         layer.rename(directory / "discarded")
 
 
+def _read_id(layer: Path) -> str:
+    return str(json.loads((layer / "layer.json").read_bytes())["id"])
+
+
+def _id_of(layer: Path) -> str | None:
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        return _read_id(layer)
+    return None
+
+
 class LayerCache:
     """Gives one build access to the cache. Its layers cannot be pruned until it closes.
 
@@ -71,10 +81,11 @@ class LayerCache:
         self._task = task
         self._stack = stack
         stack.enter_context(host.using_downloads())
+        stack.push(self._discard_if_corrupt)
         self._packer = Packer(host.cpus, task)
         self._checker = stack.enter_context(ThreadPoolExecutor(1)) if lazy else None
         self._checks: dict[Path, Future[bool]] = {}
-        self._used: list[Path] = []
+        self._used: dict[Path, str] = {}  # the ID that each had when it was obtained
         self._stacks: dict[str, tuple[Path, ...]] = {}  # by ID: a layer and those below it, lowest first
         stack.callback(self._mark_used)
         self._early = stack.enter_context(contextlib.ExitStack())
@@ -97,7 +108,7 @@ class LayerCache:
         self._stack.enter_context(files.locked(lock_file(path, "use"), shared=True, waiting=waiting))
         with files.locked(lock_file(path, "make"), waiting=waiting):
             layer = self._stored(path, title) or self._made(path, title, make)
-        self._used.append(path)
+        self._used[path] = layer.id
         lower = self._stacks.get(below, ())
         self._stacks[layer.id] = (*lower, path)
         if self._packs and not packing.is_packed(path):
@@ -125,10 +136,20 @@ class LayerCache:
         self._packer.finish()
 
     def verify(self) -> None:
-        """Raise if a layer that was obtained lazily has changed since it was packed."""
+        """Raise if a layer has changed since it was packed, or another build has replaced it."""
         for path, intact in self._checks.items():
             if not intact.result():
                 raise packing.CorruptLayer(path, "its files have changed")
+        for path, obtained in self._used.items():
+            if _id_of(path) != obtained:
+                raise packing.CorruptLayer(path, "another build has replaced it")
+
+    def _discard_if_corrupt(self, _: object, error: BaseException | None, __: object) -> None:
+        """Another build may have found the same damage, and its new layer must stay."""
+        if isinstance(error, packing.CorruptLayer) and error.layer in self._used:
+            with files.locked(lock_file(error.layer, "make"), waiting=self._task.check_cancelled):
+                if _id_of(error.layer) == self._used[error.layer]:
+                    discard(error.layer)
 
     def _mark_used(self) -> None:
         """Record the use for pruning. Lower layers get later times, because the upper ones need them."""
@@ -141,7 +162,7 @@ class LayerCache:
         if not path.exists():
             return None
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            layer = Layer(path, json.loads((path / "layer.json").read_bytes())["id"])
+            layer = Layer(path, _read_id(path))
             attributes.load(path)
             if self._checker and packing.is_packed(path):
                 self._checks[path] = self._checker.submit(packing.intact, path)

@@ -1,0 +1,92 @@
+"""What orch leaves out of a conda environment, and that nothing which is needed goes with it."""
+
+import json
+import subprocess
+
+import pytest
+from elftools.elf.elffile import ELFFile
+
+from tests.support import mirror
+from tests.support.private_index import publish
+from tests.support.programs import need
+from tests.support.projects import in_sif, unsquash, write_matrix
+
+ROCM = {"matrix": {"python": "3.11.10", "rocm": "6.1.3"}, "from": {"rocm": "host"}}
+SMALL = {"python", "suitesparse", "metis", "libblas"}
+WHOLE = SMALL | {"tbb", "libhwloc", "libopenblas"}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("channels")
+    mirror.write_channel(
+        directory / "conda" / "conda-forge",
+        *("python 3.11.10 h0_0", "metis 5.1 h0_0", "libhwloc 2.0 h0_0", "libopenblas 0.3 h0_0"),
+        ("suitesparse 5.10.1 h0_0", "metis >=5", "tbb", "libblas"),
+        ("tbb 2023 h0_0", "libhwloc"),
+        "libblas 3.9 0_netlib",
+        ("libblas 3.11 0_openblas", "libopenblas"),
+        ("numpy 2.0 py_0", "python", "libblas"),
+    )
+    publish(directory, "einops")
+    with mirror.serving(directory) as running:
+        yield running
+
+
+def test_rocm_gets_only_the_dependencies_of_the_libraries_that_it_links(tmp_path, server):
+    project = mirror.Project(tmp_path, server).write(**ROCM)
+    assert project.lock().error is None
+    assert (set(project.pins), project.pins["libblas"]) == (SMALL, "libblas-3.9-0_netlib")
+    assert project.write(**ROCM, pip=["einops"]).lock().error is None
+    assert set(project.pins) == SMALL | {"einops"}
+
+
+@pytest.mark.parametrize("package", ["numpy", "suitesparse=5.10"])
+def test_a_users_conda_package_brings_back_the_rest_and_the_fast_blas(package, tmp_path, server):
+    project = mirror.Project(tmp_path, server).write(**ROCM)
+    project.lock()
+    assert project.write(**ROCM, conda=[package]).lock().error is None
+    assert (set(project.pins) - {"numpy"}, project.pins["libblas"]) == (WHOLE, "libblas-3.11-0_openblas")
+
+
+def test_a_lock_with_every_dependency_keeps_its_pins(tmp_path, server):
+    """Release 0.1.0 wrote such locks."""
+    project = mirror.Project(tmp_path, server).write(**ROCM, conda=["suitesparse=5.10"])
+    project.lock()
+    before = project.plan.lock_path.read_text()
+    project.write(**ROCM).lock()
+    assert project.plan.lock_path.read_text() == before
+    assert "conda_partial" not in json.loads(before)["stages"]["image"]
+
+
+def debug_bytes(path):
+    with path.open("rb") as stream:
+        return sum(
+            each["sh_size"] for each in ELFFile(stream).iter_sections() if each.name.startswith(".debug_")
+        )
+
+
+def test_python_loses_its_debug_information_unless_that_is_wanted(orch, apptainer, base, tmp_path):
+    python = {"matrix": {"python": "3.11.10"}}
+    write_matrix(tmp_path, base, small=python, whole={**python, "debug_info": True})
+    small, whole = (each["artifact"] for each in orch("build", "--no-test", "--json", cwd=tmp_path).results)
+    prefix, complete = (
+        unsquash(sif, tmp_path / name) / "opt/env" for name, sif in (("s", small), ("w", whole))
+    )
+    for name in ("bin/python3.11", "lib/libpython3.11.so.1.0", "lib/libgcc_s.so.1"):
+        assert (debug_bytes(prefix / name), debug_bytes(complete / name) > 100_000) == (0, True)
+
+    check = "import decimal, ssl, sqlite3; print(decimal.Decimal(1) / 8)"
+    assert in_sif(apptainer, small, "python", "-c", check).strip() == "0.125"
+    # The linker still accepts the library, and a program that embeds Python runs.
+    main = 'int main(void) { Py_Initialize(); return PyRun_SimpleString("print(6 * 7, flush=1)"); }'
+    (tmp_path / "embed.c").write_text(f"#include <Python.h>\n{main}")
+    options = [
+        f"-I{prefix}/include/python3.11",
+        f"-L{prefix}/lib",
+        f"-Wl,-rpath,{prefix}/lib",
+        "-lpython3.11",
+    ]
+    done = subprocess.run([need("gcc"), "embed.c", *options], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert subprocess.check_output([tmp_path / "a.out"], env={"PYTHONHOME": str(prefix)}) == b"42\n"
