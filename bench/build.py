@@ -41,6 +41,8 @@ TARGETS = [
     (("orch", "SIF, MB"), ("tuned", "SIF, MB"), 1.0),
     (("orch", "cache, MB"), ("orch", "SIF, MB"), 5),
     (("orch", "cache, inodes"), None, None),
+    (("copied-files", "copy, user s"), None, 30),
+    (("output", "output, user s"), None, 9.4),
     (("orch", "cold, s"), HPCCM_COLD, 0.20),
     (("orch", "one package added, s"), HPCCM_COLD, 0.05),
     (("orch", "unchanged, s"), HPCCM_COLD, 0.005),

@@ -28,6 +28,7 @@ class Ground:
     def __init__(self, directory):
         self.folder = directory
         self.cpu = 0.0  # the user and system seconds of the last timed command, with all that it started
+        self.digest = None  # of the JAX image, which every cold build must reproduce
         self.host = Host.current()
         self.apptainer = Apptainer.find(self.host, Task())
         self.micromamba = conda_tool(self.host, Task(), "micromamba")

@@ -80,6 +80,9 @@ def jax(ground):
     build("cold")
     found["SIF, MB"], found["cache, MB"] = megabytes(project.sif), megabytes(project.home)
     found["cache, inodes"] = inodes(project.home)
+    digest = files.digest(project.sif)
+    ground.digest = ground.digest or digest
+    assert digest == ground.digest, "two cold builds gave different SIFs"
     build("unchanged")
     os.replace(shutil.copy(project.sif, project.folder), ground.folder / "orch.sif")
     deploy()
