@@ -100,7 +100,7 @@ def _listed(pins: str | Sequence[str]) -> tuple[str, ...]:
 
 @contextlib.contextmanager
 def prefetching(
-    stage: Stage, order: BuildRequest, pack_early: Callable[[Path], Early | None]
+    stage: Stage, order: BuildRequest, pack_early: Callable[[Path], Early | None] = lambda tree: None
 ) -> Iterator[Prefetch]:
     stop = threading.Event()
     with ThreadPoolExecutor(1) as pool:

@@ -6,12 +6,12 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.engines import build_dir, stages
-from orchestrator.engines.apptainer import conda_cache, overlay_limits, snapshot_diff, wheel_links
+from orchestrator.engines.apptainer import overlay_limits, snapshot_diff, wheel_links
+from orchestrator.engines.apptainer.conda_cache import UnpackedPackages
 from orchestrator.engines.apptainer.layer_cache import Layer, LayerCache
 from orchestrator.engines.apptainer.packer import Early
 from orchestrator.engines.apptainer.prefetch import prefetching
@@ -66,9 +66,7 @@ class OverlayStageBuilder:
         self._cache = cache
         self._sandbox = jail
         self._stack = stack
-        self._needing_conda = stack.enter_context(contextlib.ExitStack())
-        self._conda = stack.enter_context(ThreadPoolExecutor(1))
-        self._fetching: dict[str, Future[None]] = {}  # by the step's key
+        self._conda = UnpackedPackages(order, stack)
         self._prefetch = stack.enter_context(prefetching(stage, order, self._pack_early))
         self._copied = 0  # how many of the layers the full copy holds
         self.base, first = self._import(stage)
@@ -111,7 +109,9 @@ class OverlayStageBuilder:
                 elif later.fetch and job.installer != "micromamba":
                     self._start_fetching(later)
             if job.installer == "micromamba":
-                self._run_conda(job, work)
+                with self._conda.installing(job.key):
+                    self._prefetch.inflate()
+                    self._run(job, work)
             else:
                 # uv compiles no symlink for a base's Python. Removing a token must not write to the cache.
                 self._run(job, work, link=cached and not self._stage.python and not job.private)
@@ -124,13 +124,9 @@ class OverlayStageBuilder:
         is_linked = self._sandbox().overlay and not self._stage.python
         return self._cache.pack_early(tree) if is_linked else None
 
-    def _keep_unpacked_packages(self) -> None:
-        lock, waiting = conda_cache.lock_file(self._request.host), self._request.task.check_cancelled
-        self._needing_conda.enter_context(files.locked(lock, shared=True, waiting=waiting))
-
     def _start_fetching(self, step: BuildStep) -> None:
-        """Download and unpack a later step's conda packages, on the layers so far. Failures are ignored."""
-        if step.key in self._fetching or not self._can_overlay():
+        """Download and unpack a later step's conda packages, on the layers so far."""
+        if not self._can_overlay():
             return
         lowers, task = self._lowers(), self._prefetch.quiet_task
 
@@ -140,19 +136,7 @@ class OverlayStageBuilder:
                 binds = self._binds(replace(step, script=step.fetch), work)
                 self._sandbox().enter(work, lowers, task, argv=build_dir.ENTRY, binds=binds)
 
-        self._keep_unpacked_packages()
-        self._fetching[step.key] = self._conda.submit(fetch)
-
-    def _run_conda(self, step: BuildStep, work: Path) -> None:
-        host = self._request.host
-        with self._needing_conda:
-            self._keep_unpacked_packages()
-            if fetching := self._fetching.pop(step.key, None):
-                self._request.task.wait_for(fetching)
-            self._prefetch.inflate()
-            self._run(step, work)
-        if not self._request.keep_unpacked:
-            self._conda.submit(conda_cache.remove_unpacked, host, conda_cache.lock_file(host))
+        self._conda.start(step.key, fetch)
 
     def collect(self, job: BuildStep, into: Path) -> None:
         into.mkdir()
