@@ -38,7 +38,10 @@ def conda_tool(host: Host, task: Task, spec: str, *, announce: str = "") -> Path
 
 def _install(host: Host, task: Task, spec: str, prefix: Path) -> None:
     files.remove(prefix)
-    with files.scratch(prefix.parent) as cache:
+    with files.scratch(prefix.parent) as cache, host.using_downloads():
+        # The channel's listing is kept for the next tool and for locking, but the packages are not.
+        (listings := host.downloads / "rattler/repodata").mkdir(parents=True, exist_ok=True)
+        (cache / "repodata").symlink_to(listings)
         environment = passthrough.client_environment(host) | {"RATTLER_CACHE_DIR": str(cache)}
         task.run([*scripts.CONDA_CLIENT, "install", prefix, spec], env=environment).check(
             f"installing {spec}"

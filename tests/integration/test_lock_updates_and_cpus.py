@@ -96,3 +96,8 @@ def test_a_build_on_another_cpu_stops_before_any_download(project, orch, tmp_pat
     assert "copy the project to an aarch64 machine" in done.stdout + done.stderr
     assert not (project.directory / "containers").exists()
     assert not [path for path in home.rglob("*") if path.is_file() and path.stat().st_size > 1000]
+
+
+def test_the_channels_listings_are_cached_under_orch_home(project):
+    project.lock()
+    assert any("zlib" in path.read_text() for path in project.host.downloads.glob("rattler/**/*.json"))

@@ -30,10 +30,19 @@ def channels(names: Sequence[str]) -> list[rattler.Channel]:
     return [rattler.Channel(name, config) for name in names]
 
 
+def cache(name: str) -> Path | None:
+    """Return a directory of the cache. py-rattler's gateway ignores the variable, and would use ~/.cache."""
+    root = os.environ.get("RATTLER_CACHE_DIR")
+    return Path(root, name) if root else None
+
+
 async def install(prefix: str, *specs: str) -> None:
     detected = rattler.VirtualPackage.detect()
-    records = await rattler.solve(channels(["conda-forge"]), specs, virtual_packages=detected)
-    await rattler.install(records, prefix, show_progress=False)
+    gateway = rattler.Gateway(cache("repodata"))
+    records = await rattler.solve(
+        channels(["conda-forge"]), specs, gateway=gateway, virtual_packages=detected
+    )
+    await rattler.install(records, prefix, cache_dir=cache("pkgs"), show_progress=False)
 
 
 async def download(path: str, package: str) -> None:
@@ -136,7 +145,7 @@ async def solve(path: str) -> None:
         for name, version in request["virtual"].items()
     ]
     platforms: list[Any] = [request["platform"], "noarch"]
-    gateway = rattler.Gateway()
+    gateway = rattler.Gateway(cache("repodata"))
     # Earlier pins are kept wherever the new specs allow them.
     keep = request["keep"]
     known = await gateway.query(sources, platforms, list(keep), recursive=False) if keep else []
