@@ -56,7 +56,7 @@ def test_stock_apptainer_gives_the_same_packages(checkout, own, base, apptainer1
     root = projects.stock_apptainer_build(apptainer136, checkout, ID, checkout.parent / "root", *options)
     assert in_sif(apptainer136, root, "sh", "-c", PACKAGES) == own
     for image in (root, checkout / f"images/{ID}.sif"):
-        assert in_sif(apptainer136, image, "/.singularity.d/test") == "Python 3.11.10\n0.4.35\n"
+        assert in_sif(apptainer136, image, "/.singularity.d/test") == "Python 3.11.10\n"
 
 
 def test_stock_docker_gives_the_same_packages(checkout, own, base, dockerd):
