@@ -124,11 +124,16 @@ def sweep(parent: Path) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path, and rename it to `path` if the block succeeds."""
-    with scratch(path.parent) as directory:
-        yield directory / path.name
-        (directory / path.name).replace(path)
+def replacing(path: Path, staging: Path | None = None) -> Iterator[Path]:
+    """Yield a temporary path in `staging` or beside `path`, and rename it to `path` if the block succeeds."""
+    with scratch(staging or path.parent) as directory:
+        # If the directory is replaced in the meantime, the file must not end up in the new one.
+        parent = os.open(path.parent, os.O_PATH)
+        try:
+            yield directory / path.name
+            os.replace(directory / path.name, path.name, dst_dir_fd=parent)
+        finally:
+            os.close(parent)
 
 
 def write(path: Path, content: str | bytes, *, executable: bool = False) -> None:

@@ -113,8 +113,6 @@ class LayerCache:
         self._stacks[layer.id] = (*lower, path)
         if self._packs and not packing.is_packed(path):
             self._packer.start(path, lock_file(path, "pack"), lower, early())
-        else:
-            files.sweep(path)  # A build that was killed just after packing leaves an empty directory.
         return layer
 
     @contextlib.contextmanager

@@ -51,12 +51,12 @@ class Packer:
             self._task.wait_for(early)
         with files.locked(lock, waiting=self._task.check_cancelled):
             if not packing.is_packed(layer):
-                files.sweep(layer)
                 packing.pack(
                     layer,
                     threads=self._cpus,
                     cancel=self._task.cancel,
                     below=below,
                     cores=self._cores,
+                    scratch=layer.parent,  # Every build clears this of what a killed one left.
                     begun=early.result() if early and not early.exception() else None,
                 )

@@ -25,17 +25,18 @@ def pack(
     below: Sequence[Path] | None = None,
     cores: threading.Semaphore | None = None,
     begun: ahead.Compressed | None = None,
+    scratch: Path | None = None,
 ) -> None:
     """Compress the layer's files, replacing any earlier packed file.
 
     Given the layers `below` it, the layer is packed for an image with a fixed time (see `timestamps`).
-    `begun` is used up, and must be on the layer's file system.
+    `begun` is used up. It and `scratch`, which holds the unfinished file, must be on the layer's file system.
     """
     with reporting(f"pack {layer}"):
         listing = scan(layer)
         rewrites = None if below is None else timestamps.rewrites(layer, listing, below)
         done = begun.found_in(layer, listing) if begun else {}
-        with files.replacing(layer / packed.NAME) as temporary:
+        with files.replacing(layer / packed.NAME, scratch) as temporary:
             if begun and done:
                 begun.path.rename(temporary)
             with temporary.open("ab") as out:
