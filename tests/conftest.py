@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import uuid
 
 import platformdirs
 import pytest
@@ -44,6 +45,12 @@ def host():
     """
     home = os.environ.get("ORCH_TEST_HOME") or platformdirs.user_cache_dir("orch-tests")
     return Host({**os.environ, "ORCH_HOME": home, "ORCH_CACHE_LIMIT": "off"})
+
+
+@pytest.fixture
+def unique():
+    """A word that makes a step run, whatever earlier runs have cached. `tmp_path` can repeat between runs."""
+    return uuid.uuid4().hex
 
 
 @pytest.fixture(scope="session")

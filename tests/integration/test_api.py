@@ -150,10 +150,10 @@ def test_queries_write_nothing(on_gpu, tiny, tmp_path, host):
     assert snapshot() == before
 
 
-def test_secrets_are_redacted_with_the_default_task(tiny, tmp_path, host):
-    write_matrix(tmp_path, tiny, x={"run": [f"echo hunter2''hunter2 {tmp_path}"]})
+def test_secrets_are_redacted_with_the_default_task(tiny, tmp_path, host, unique):
+    write_matrix(tmp_path, tiny, x={"run": [f"echo hunter2''hunter2 {unique}"]})
     (report,) = build(selector(tmp_path), NO_TEST, host=Host({**host.environ, "A_TOKEN": "hunter2hunter2"}))
-    assert f"*** {tmp_path}" in Path(report.log).read_text().splitlines()
+    assert f"*** {unique}" in Path(report.log).read_text().splitlines()
 
 
 @pytest.mark.parametrize(

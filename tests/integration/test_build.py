@@ -31,10 +31,10 @@ def build(orch, request, tmp_path):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_a_server_that_fails_twice_is_got_past_on_the_third_attempt(engine, build, base, tmp_path):
+def test_a_server_that_fails_twice_is_got_past_on_the_third_attempt(engine, build, base, tmp_path, unique):
     with faulty_server("503", failures=2) as server:
         fetch = f"/usr/lib/apt/apt-helper -o Acquire::Retries=0 download-file http://{server}/data /opt/data"
-        write_matrix(tmp_path, base, flaky={"run": [f"echo {tmp_path} > /opt/first", fetch]})
+        write_matrix(tmp_path, base, flaky={"run": [f"echo {unique} > /opt/first", fetch]})
         done = build("--json", engine=engine)
     assert (done.results[0]["status"], done.results[0]["attempts"]) == ("built", 3)
     assert done.stderr.count("trying again") == 2
@@ -78,13 +78,13 @@ def test_one_failure_stops_no_other_variant(engine, build, tiny, tmp_path):
     assert statuses == ["cached", "failed", "cached"]
 
 
-def test_an_out_of_memory_kill_is_retried_with_half_the_cores_and_memory(build, tiny, tmp_path, host):
+def test_an_out_of_memory_kill_is_retried_with_half_the_cores_and_memory(build, tiny, tmp_path, host, unique):
     """A source build runs as many jobs as both limits allow, so halving only one may change nothing."""
     if host.cpus < 2:
         pytest.skip("one core cannot be halved")
     killed = "gcc: fatal error: Killed signal terminated program cc1plus"
     greedy = f'echo "limits $ORCH_JOBS $ORCH_MEMORY_MB"; [ "$ORCH_JOBS" = 1 ] || {{ echo {killed}; exit 4; }}'
-    write_matrix(tmp_path, tiny, greedy={"run": [f"# {tmp_path}\n{greedy}"]})
+    write_matrix(tmp_path, tiny, greedy={"run": [f"# {unique}\n{greedy}"]})
     (result,) = build("--json", env={"SLURM_CPUS_PER_TASK": 2, "SLURM_MEM_PER_NODE": 1000}).results
     assert result["attempts"] == 2
     assert re.findall(r"^limits (.*)", Path(result["log"]).read_text(), re.M) == ["2 1000", "1 500"]

@@ -46,20 +46,20 @@ def publish(channel, word):
 
 
 @pytest.fixture
-def project(tmp_path, base, host):
+def project(tmp_path, base, host, unique):
     """Yields the folder, and where the package will lie once it is inflated."""
-    plain = host.downloads / "conda/plain" / publish(tmp_path / "served/own", str(tmp_path))
+    plain = host.downloads / "conda/plain" / publish(tmp_path / "served/own", unique)
     with served(tmp_path / "served") as url:
         (tmp_path / "environment.yml").write_text(f"channels: [{url}/own]\ndependencies: [bulky]\n")
         yield write_matrix(tmp_path, x={"base": str(base), "environment": "environment.yml"}), plain
     files.remove(plain)
 
 
-def test_it_is_fetched_once_and_trusted_only_while_it_has_its_hash(orch, project):
+def test_it_is_fetched_once_and_trusted_only_while_it_has_its_hash(orch, project, unique):
     directory, plain = project
     package = directory / "served/own/noarch" / FILE
     orch("build", "--no-test", cwd=directory)
-    assert text_in(directory / "images/x.sif", "opt/env/share/word") == str(directory)
+    assert text_in(directory / "images/x.sif", "opt/env/share/word") == unique
 
     package.rename(directory / "away")
     orch("build", "--no-test", "--no-cache", "--retries=0", cwd=directory)

@@ -22,8 +22,8 @@ def test_an_output_option_keeps_a_link_and_a_pipe(words, orch, tmp_path):
 
 
 @pytest.mark.parametrize("redirection", [">&-", ">&- 2>&- <&-", "2>&1 | head -2"])
-def test_a_build_finishes_when_its_output_is_closed(redirection, orch, tiny, tmp_path):
-    noisy = f"# {tmp_path}\ni=0; while [ $i -lt 5000 ]; do echo line $i of the output; i=$((i + 1)); done"
+def test_a_build_finishes_when_its_output_is_closed(redirection, orch, tiny, tmp_path, unique):
+    noisy = f"# {unique}\ni=0; while [ $i -lt 5000 ]; do echo line $i of the output; i=$((i + 1)); done"
     write_matrix(tmp_path, tiny, app={"run": [noisy]})
     argv = [
         "bash",

@@ -1,7 +1,6 @@
 """Locks and builds local Python projects, against a loopback index and with the real uv's lock files."""
 
 import json
-import uuid
 
 import pytest
 
@@ -115,7 +114,7 @@ def test_a_copy_of_the_directory_honours_dockerignore(orch, tiny, project, tmp_p
     assert copied == {"all/.dockerignore", "all/src", "all/src/a.py", "src/a.py"}
 
 
-def test_a_project_is_built_tested_and_rebuilt_alone(orch, base, apptainer, project):
+def test_a_project_is_built_tested_and_rebuilt_alone(orch, base, apptainer, project, unique):
     write_matrix(write_fluxnet(project), x=FLUXNET | {"base": str(base)})
     orch("build", cwd=project)
     assert not list(project.rglob("*.egg-info"))
@@ -127,7 +126,7 @@ def test_a_project_is_built_tested_and_rebuilt_alone(orch, base, apptainer, proj
 
     write_files(project, {"runs/2/weights": "", "notes/more.md": ""})
     assert " cached " in orch("build", "--locked", cwd=project).stdout
-    write_files(project, {"src/fluxnet/new.py": f"# {uuid.uuid4()}"})  # The step cache outlives the test.
+    write_files(project, {"src/fluxnet/new.py": f"# {unique}"})
     orch("build", "--locked", "--no-test", cwd=project)
     steps = json.loads((project / f"images/{ID}.json").read_text())["steps"]
     ran = [title for title, _ in steps if not title.endswith("(cached)") and title.split()[0] != "base"]

@@ -209,13 +209,13 @@ def test_the_space_for_a_base_is_checked_before_its_download(hub, publish, tmp_p
     assert hub.sent == 0
 
 
-def test_a_sif_in_a_registry_is_a_base(run, registry, tiny, tmp_path):
+def test_a_sif_in_a_registry_is_a_base(run, registry, tiny, tmp_path, unique):
     reference = f"{registry.address}/sif-base:1"
-    first = {"run": [f"echo {tmp_path} > /first"]}
+    first = {"run": [f"echo {unique} > /first"]}
     write_matrix(
         tmp_path, tiny, first=first, second={"base": f"oras://{reference}"}, wrong={"base": reference}
     )
     run("build", "first", "--no-test")
     run("push", "first", "--force", "--no-https", "--to", f"oras://{reference}")
     second, wrong = run("build", "second", "wrong", "--no-test", "--json", status=1).results
-    assert text_in(second["artifact"], "first") == f"{tmp_path}\n" and "write oras://" in wrong["fix"]
+    assert text_in(second["artifact"], "first") == f"{unique}\n" and "write oras://" in wrong["fix"]

@@ -1,6 +1,9 @@
 """Finds the real programs that tests run against."""
 
+import contextlib
+import itertools
 import os
+import random
 import shutil
 import socket
 import time
@@ -9,6 +12,9 @@ import pytest
 
 # Namespaces that take a program's mounts and children with it, however it ends.
 ENCLOSED = ("unshare", "--mount", "--pid", "--fork", "--mount-proc")
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+# Each test worker has its own ports, below those that the kernel gives to outgoing connections.
+_PORTS = itertools.cycle(random.sample(range(10_000 + 1000 * WORKER, 11_000 + 1000 * WORKER), 1000))
 
 
 def need(program):
@@ -23,9 +29,11 @@ def need_root(why):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A different port at each call. The kernel's own choice can repeat until a server has bound it."""
+    for port in _PORTS:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def wait_until(condition, what, seconds=60):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.programs import free_port, need, need_root, wait_until
+from tests.support.programs import WORKER, free_port, need, need_root, wait_until
 from tests.support.servers import serving
 
 LMOD = Path("/usr/share/lmod/lmod/init/bash")
@@ -163,10 +163,9 @@ def _configure(directory):
         )
     (directory / "gres.conf").write_text("\n".join(devices) + "\n")
     # A job's kernel cache in /tmp is named by its id, so the clusters of parallel test workers share no ids.
-    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
     (directory / "slurm.conf").write_text(
         f"""ClusterName=test
-FirstJobId={10_000 * worker + 1}
+FirstJobId={10_000 * WORKER + 1}
 SlurmctldHost=localhost(127.0.0.1)
 SlurmctldPort={free_port()}
 CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
