@@ -53,7 +53,12 @@ class BuildStep:
     only: tuple[str, ...] | None = None  # the paths of `source` to take, if not all
     position: tuple[int, int] | None = None  # its number in the recipe, and the number of steps
     fetch: str = ""  # see `Command.fetch`
+    is_custom: bool = False  # see `Command.is_custom`
     key: str = ""  # a digest of everything here that can change the result
+
+    @property
+    def named_scripts(self) -> dict[str, str]:
+        return scripts.used_by("\n".join((self.script, *self.files.values())))
 
 
 def prepare(folder: Path, job: BuildStep, order: BuildRequest) -> dict[str, Path]:
@@ -84,9 +89,7 @@ def prepare(folder: Path, job: BuildStep, order: BuildRequest) -> dict[str, Path
         f"export {name}={shlex.quote(value)}\n" for name, value in passed_through.items()
     )
     texts["step"] = _step(job)
-    # A user's command may call any of the scripts from a file of their own.
-    is_users = job.title.startswith("run ")
-    helpers = scripts.texts() if is_users else scripts.used_by("\n".join((job.script, *job.files.values())))
+    helpers = scripts.texts() if job.is_custom else job.named_scripts
     for name, text in {**helpers, **texts}.items():
         (folder / name).write_text(text, "utf-8", "surrogateescape")
         (folder / name).chmod(0o755)

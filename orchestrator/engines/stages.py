@@ -17,7 +17,7 @@ from orchestrator.errors import OrchError
 from orchestrator.host import digests, snapshot, sources
 from orchestrator.host.process import Completed
 from orchestrator.host.task import Task
-from orchestrator.model import scripts, shell
+from orchestrator.model import shell
 from orchestrator.model.command import Command
 from orchestrator.model.recipe import BUILD_DIR, Copy, Env, Stage
 
@@ -41,8 +41,7 @@ _EXDEV = "ross-device link"  # glibc, musl, Go and Node differ in the words befo
 
 def _key(step: BuildStep, request: BuildRequest) -> str:
     copied = digests.of_path(step.source, request.host, step.only) if step.source else ""
-    used = scripts.used_by("\n".join((step.script, *step.files.values())))
-    return digests.of(step.script, step.exports, step.files, copied, used)
+    return digests.of(step.script, step.exports, step.files, copied, step.named_scripts)
 
 
 def watching(task: Task, step: BuildStep, on_exdev: Callable[[], object]) -> Task:
@@ -128,6 +127,7 @@ class StageRunner(Generic[Builder]):
                     wheels=action.wheels,
                     private=action.private,
                     fetch=action.fetch,
+                    is_custom=action.is_custom,
                 )
             steps.append(replace(step, key=_key(step, self._request)))
         return steps

@@ -71,8 +71,8 @@ def solve(
     return packages
 
 
-def without_smallest_builds(packages: Iterable[CondaPackage]) -> tuple[CondaPackage, ...]:
-    """Drop the pins that only a partial package can have caused. NumPy must not keep the reference BLAS."""
+def without_reference_blas(packages: Iterable[CondaPackage]) -> tuple[CondaPackage, ...]:
+    """Drop the pins of the slow reference BLAS. A partial package may take it, but NumPy must not."""
     return tuple(package for package in packages if not re.search(_REFERENCE_BLAS, package.file))
 
 

@@ -225,14 +225,14 @@ class Locker:
         self, stage: Stage, model: StageLock | None, machine: str, variant: Variant, task: Task
     ) -> tuple[tuple[CondaPackage, ...] | None, tuple[str, ...]]:
         """Return the packages, and the names of those that have only some of their dependencies."""
-        from orchestrator.lock.conda import pip_pins, solve, without_smallest_builds
+        from orchestrator.lock.conda import pip_pins, solve, without_reference_blas
 
         wanted, partial = pinning.conda_wanted(stage), pinning.partial_packages(stage)
         if not wanted:
             return (), ()
         keep = self._kept(model.conda if model else None)
         if model and not pinning.has_dependencies(model, stage):
-            keep = without_smallest_builds(keep)
+            keep = without_reference_blas(keep)
         elif keep and model and (model.conda_wanted, model.conda) == (wanted, keep):
             return keep, model.conda_partial
         pins, names = [package.pin for package in keep], tuple(package.name for package in partial)

@@ -30,6 +30,7 @@ class Command:
     wheels: tuple[str, ...] = ()  # the locked Python requirements that it installs
     private: str = ""  # its requirements and options that have a `${NAME}`, whose value the host supplies
     fetch: str = ""  # a script that only fills the download cache for this one, on any earlier state
+    is_custom: bool = False  # it is free shell text, which may call any of the scripts from a file of its own
 
 
 def command_of(

@@ -80,8 +80,12 @@ def masked(text: str) -> str:
     if "://" in text:
         lines = text.split("\n")
         text = "\n".join(replace_in_urls(line, lambda _: "***") if "://" in line else line for line in lines)
-    return KNOWN_TOKEN.sub("***", text) if has_known_token(text) else text
+    return KNOWN_TOKEN.sub("***", text) if _may_have_token(text) else text
 
 
 def has_known_token(text: str) -> bool:
-    return any(hint.search(text) for hint in _TOKEN_HINTS) and bool(KNOWN_TOKEN.search(text))
+    return _may_have_token(text) and bool(KNOWN_TOKEN.search(text))
+
+
+def _may_have_token(text: str) -> bool:
+    return any(hint.search(text) for hint in _TOKEN_HINTS)

@@ -111,7 +111,8 @@ def _installer_for(script: str) -> str | None:
 
 def _run(step: Run) -> Command:
     title, installer = f"run {brief(secrets.masked(step.script).split())}", _installer_for(step.script)
-    return Command(title, step.script.strip(" \t\n"), installer=installer, comment=step.comment)
+    script = step.script.strip(" \t\n")
+    return Command(title, script, installer=installer, comment=step.comment, is_custom=True)
 
 
 def _run_file(step: Run, name: str) -> Command:

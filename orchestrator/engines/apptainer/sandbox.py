@@ -5,7 +5,7 @@ only the standard library. Three processes take part: this one writes the id map
 child owns the user namespace, and the grandchild is process 1. Each dies with its parent, and with process 1
 the kernel ends everything that the command started and drops every mount.
 
-It starts for every step, so it avoids the modules that are slow to import, such as `json` and `re`.
+It starts for every step, so it imports slow modules, such as `json`, only where a step needs them.
 """
 
 from __future__ import annotations

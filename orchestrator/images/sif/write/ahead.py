@@ -9,13 +9,13 @@ from __future__ import annotations
 import os
 import stat
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.host import files
 from orchestrator.images.sif.write import blocks, packed
-from orchestrator.images.sif.write.listing import Listing, scan
+from orchestrator.images.sif.write.listing import Entry, Listing, scan
 from orchestrator.images.sif.write.packed import BlockRun
 from orchestrator.images.sif.write.tables import BLOCK_SIZE
 
@@ -28,7 +28,8 @@ class Compressed(NamedTuple):
 
     def found_in(self, layer: Path, listing: Listing) -> dict[int, BlockRun]:
         """Return the blocks of the layer's files that are compressed already, by inode."""
-        return {inode: self.runs[stamp] for inode, stamp in _stamps(layer, listing) if stamp in self.runs}
+        stamps = _stamps(layer, listing.entries)
+        return {inode: self.runs[stamp] for inode, stamp in stamps if stamp in self.runs}
 
 
 def compress(
@@ -36,7 +37,7 @@ def compress(
 ) -> Compressed:
     """Compress the large files of `directory/tree`, and remove the tree."""
     entries = scan(directory).entries
-    stamps = dict(_stamps(directory, Listing([], entries)))
+    stamps = dict(_stamps(directory, entries))
     chosen = [entry if entry.inode in stamps else entry._replace(size=0) for entry in entries]
     with (directory / packed.NAME).open("wb") as out:
         index = blocks.compress(
@@ -47,10 +48,10 @@ def compress(
     return Compressed(directory / packed.NAME, runs)
 
 
-def _stamps(layer: Path, listing: Listing) -> list[tuple[int, _Stamp]]:
+def _stamps(layer: Path, entries: Iterable[Entry]) -> list[tuple[int, _Stamp]]:
     """Return the large files that have other hard links, except bytecode, which packing may change."""
     tree, found = os.fsencode(layer / "tree") + b"/", []
-    for entry in listing.entries:
+    for entry in entries:
         if stat.S_ISREG(entry.mode) and entry.size >= BLOCK_SIZE and not entry.path.endswith(b".pyc"):
             status = os.lstat(tree + entry.path)
             if status.st_nlink > 1:
