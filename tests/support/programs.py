@@ -30,10 +30,11 @@ def need_root(why):
 
 def free_port():
     """A different port at each call. The kernel's own choice can repeat until a server has bound it."""
-    for port in _PORTS:
+    for port in itertools.islice(_PORTS, 1000):
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("127.0.0.1", port))
             return port
+    raise AssertionError("all of this worker's ports are in use")
 
 
 def wait_until(condition, what, seconds=60):
