@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from orchestrator.host import files
 from orchestrator.images.sif.write import blocks, packed
-from orchestrator.images.sif.write.listing import Entry, Listing, scan
+from orchestrator.images.sif.write.listing import LayerEntry, Listing, scan
 from orchestrator.images.sif.write.packed import BlockRun
 from orchestrator.images.sif.write.tables import BLOCK_SIZE
 
@@ -48,7 +48,7 @@ def compress(
     return Compressed(directory / packed.NAME, runs)
 
 
-def _stamps(layer: Path, entries: Iterable[Entry]) -> list[tuple[int, _Stamp]]:
+def _stamps(layer: Path, entries: Iterable[LayerEntry]) -> list[tuple[int, _Stamp]]:
     """Return the large files that have other hard links, except bytecode, which packing may change."""
     tree, found = os.fsencode(layer / "tree") + b"/", []
     for entry in entries:
