@@ -110,7 +110,7 @@ class ImageBuilder:
             self._plan = with_base(self._plan, self._locker, engine, self._host, self._task, self._prepare)
         plan = self._plan
         stored = plan.stored_lock()
-        if stored and self._locker.is_current(stored, plan.recipe):
+        if stored and self._locker.is_current(stored, plan.recipe, plan.variant):
             return self._pin_bases(self._record_base(stored))
         if self._options.locked:
             message = f"the lock is {'stale' if stored else 'missing'}, and --locked forbids updating it"

@@ -60,9 +60,9 @@ def paths_of(files: Iterable[Mapping[str, Any]], root: Path) -> list[str]:
     return sorted(os.path.relpath(unquote(url.removeprefix("file://")), root) for url in urls)
 
 
-def check(packages: Iterable[PythonPackage], variant: Variant, variables: Mapping[str, str]) -> None:
-    """Raise if a package is not the one that the user's hashes name, or has a URL that cannot be locked."""
-    locked = {package.name: package for package in packages}
+def with_other_hashes(packages: Iterable[PythonPackage], variant: Variant) -> dict[str, PythonPackage]:
+    """Return the packages that have none of the user's hashes, by the requirement that gives those."""
+    locked, found = {package.name: package for package in packages}, {}
     for text, digests in variant.hashes.items():
         if "==" not in text or "@" in text:
             continue
@@ -70,14 +70,21 @@ def check(packages: Iterable[PythonPackage], variant: Variant, variables: Mappin
         package = locked.get(canonicalize_name(wanted.name))
         is_same = package and package.sha256 and str(wanted.specifier) == f"=={package.version}"
         if package and is_same and set(package.sha256).isdisjoint(digests):
-            raise InputError(
-                f"the index has other files for {package.requirement} than the hashes here name",
-                fix="add the index that it came from, as --extra-index-url; or export the list again",
-                where=variant.written_at.get(text),
-            )
+            found[text] = package
+    return found
+
+
+def check(packages: Sequence[PythonPackage], variant: Variant, variables: Mapping[str, str]) -> None:
+    """Raise if a package is not the one that the user's hashes name, or has a URL that cannot be locked."""
+    for text, package in with_other_hashes(packages, variant).items():
+        raise InputError(
+            f"the index has other files for {package.requirement} than the hashes here name",
+            fix="add the index that it came from, as --extra-index-url; or export the list again",
+            where=variant.written_at.get(text),
+        )
     # To pin a commit, uv expands a variable that holds the revision together with the address.
     hidden = [without_logins(value).rpartition("@")[0] for value in variables.values() if "://" in value]
-    for package in locked.values():
+    for package in packages:
         if "****@" in package.url or any(url and url in without_logins(package.url) for url in hidden):
             raise InputError(
                 f"the URL of {package.name} cannot be locked without its secret",

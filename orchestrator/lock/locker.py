@@ -55,13 +55,18 @@ class Locker:
         self._turn = threading.Lock()
         self.bases = BaseDigests(host, lambda: itertools.chain(*self._siblings.values()))
 
-    def is_current(self, lock: Lock, recipe: Recipe) -> bool:
+    def is_current(self, lock: Lock, recipe: Recipe, variant: Variant | None = None) -> bool:
         """Return whether a build can use the lock unchanged.
 
-        A base or a commit may be unpinned, but packages may not.
+        A base or a commit may be unpinned, but packages may not. `variant` gives the user's own hashes.
         """
         if lock.machine != _machine(recipe) or not pinning.fits(lock, recipe):
             return False
+        if variant and variant.hashes:
+            from orchestrator.lock import local
+
+            if any(local.with_other_hashes(stage.python or (), variant) for stage in lock.stages.values()):
+                return False
         return all(
             stage.conda is not None
             and stage.python is not None
@@ -254,6 +259,8 @@ class Locker:
 
         wanted = pinning.python_wanted(stage)
         keep = self._kept(model.python if model else None)
+        outdated = local.with_other_hashes(keep, variant).values()
+        keep = tuple(each for each in keep if each not in outdated)
         is_same = model and (model.python_wanted, model.conda, model.python) == (wanted, conda, keep)
         if not wanted or (keep and is_same and self._has_same_files(keep)):
             return keep if wanted else ()
@@ -276,7 +283,7 @@ class Locker:
 
         def ask() -> tuple[PythonPackage, ...]:
             with files.scratch(self._host.home / "tmp") as directory:
-                found = resolve(
+                return resolve(
                     wanted,
                     conda,
                     keep,
@@ -286,11 +293,11 @@ class Locker:
                     variant=variant,
                     base=stage.python,
                 )
-            local.check(found, variant, variables)
-            return found
 
         question = digests.of(machine, wanted, [each.pin for each in conda], [each.pin for each in keep])
-        return self._once(question, ask)
+        if found := self._once(question, ask):
+            local.check(found, variant, variables)
+        return found
 
     def _kept(self, pinned: Iterable[Package] | None) -> tuple[Package, ...]:
         return tuple(each for each in pinned or () if updates.normal_name(each.name) not in self.packages)

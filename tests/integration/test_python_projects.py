@@ -104,6 +104,25 @@ def test_uvs_lock_and_its_exports_give_its_versions(lock, project, server):
     assert "other files for dep==1.0" in lock(requirements="requirements.txt", index="other", status=2)
 
 
+def test_a_changed_hash_makes_the_lock_stale(orch, lock, project):
+    def locked_hashes():
+        stage = json.loads((project / f"containers/{ID}/lock.json").read_text())["stages"]["image"]
+        return stage["python"][0]["sha256"]
+
+    write_files(project, {"r.txt": "dep==1.0\n"})
+    lock(requirements="r.txt", index="other")
+    (wanted,) = locked_hashes()
+    (project / f"containers/{ID}/lock.json").unlink()
+    lock(requirements="r.txt")
+    assert locked_hashes() != [wanted]
+
+    write_files(project, {"r.txt": f"dep==1.0 --hash=sha256:{wanted}\n"})
+    assert "the lock is stale" in orch("build", "--locked", cwd=project, status=1).stdout
+    assert "other files for dep==1.0" in lock(requirements="r.txt", status=2)
+    lock(requirements="r.txt", index="other")
+    assert locked_hashes() == [wanted]
+
+
 def test_a_copy_of_the_directory_honours_dockerignore(orch, tiny, project, tmp_path):
     write_files(
         project, {".dockerignore": "*.tar\n**/*.log\n", "src/a.py": "", "src/a.log": "", "e/pyvenv.cfg": ""}
