@@ -39,6 +39,11 @@ def missing(file: BuildFile, root: Path) -> list[InputError]:
     ]
 
 
+def ignore_files(file: BuildFile) -> tuple[Path, Path]:
+    """Return the files that may hold a Dockerfile's ignore patterns. Docker reads the first that exists."""
+    return file.path.with_name(f"{file.path.name}.dockerignore"), file.context / ".dockerignore"
+
+
 def copied_files(file: BuildFile, root: Path) -> list[Path]:
     """Return every file and directory that the build copies, parents first."""
     output = {root.resolve() / name for name in OUTPUT}
@@ -52,8 +57,7 @@ def copied_files(file: BuildFile, root: Path) -> list[Path]:
         return sorted(_walk(named, lambda path: path.resolve() in output, follow_symlinks=True))
 
     # Docker follows only a symlink that is named, and only inside the context.
-    own = file.path.with_name(f"{file.path.name}.dockerignore")
-    ignore = DockerIgnore(file.context, file.context, own if own.is_file() else None)
+    ignore = DockerIgnore(file.context, file.context, next(filter(Path.is_file, ignore_files(file)), None))
     context = file.context.resolve()
     real = (path.resolve() for path in named if path.exists())
     inside = {file.context / path.relative_to(context) for path in real if path.is_relative_to(context)}

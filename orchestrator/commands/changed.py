@@ -31,9 +31,11 @@ def variants_changed_since(revision: str, variants: Sequence[Variant]) -> list[V
             file = buildfile.read(variant)
             copied = (path for source in file.sources for path in context.matches(file, source))
             matrix_file = root / Path(variant.where[""].file).name
-            return [Path(os.path.normpath(path)) for path in (matrix_file, file.path, *copied)]
+            ignoring = context.ignore_files(file) if file.kind != "definition" else ()
+            return [Path(os.path.normpath(path)) for path in (matrix_file, file.path, *ignoring, *copied)]
         own = [step.source for step in (*variant.copy, *variant.wheel_directories)]
         own += [package.path for package in variant.projects]
+        own += [".dockerignore"] if own else []
         own += [base for base in (variant.base, variant.source.get("base")) if base and is_local(base)]
         return [
             tree.scripts_directory(root),

@@ -64,6 +64,9 @@ def test_only_the_variants_that_changed_are_built(orch, tmp_path):
     (tmp_path / "my src/é.py").write_text("two")
     commit(tmp_path)
     assert changed("HEAD~") == ["a"]
+    (tmp_path / ".dockerignore").write_text("my src/*.py")
+    assert changed("HEAD") == ["a"]
+    commit(tmp_path)
     write_matrix(tmp_path, **images | {"b": {"run": ["true"]}})
     assert changed("HEAD") == ["b"]
     write_matrix(tmp_path, **images | {"a": images["a"] | {"tests": {"new": "true"}}})

@@ -236,6 +236,17 @@ def test_the_commands_that_build_nothing(orch, tmp_path):
     assert variants_changed_since("HEAD", variants)
 
 
+@pytest.mark.parametrize("name", [".dockerignore", "Dockerfile.dockerignore"])
+def test_a_dockerfiles_ignore_file_counts_as_a_change(name, tmp_path):
+    write(tmp_path, {"Dockerfile": DOCKERFILE, "src/a": ""})
+    write_matrix(tmp_path, mine={"dockerfile": "Dockerfile", "args": {"RELEASE": "1"}})
+    commit(tmp_path)
+    variants = matrix.load(tmp_path).variants
+    assert not variants_changed_since("HEAD", variants)
+    write(tmp_path, {name: "src/a"})
+    assert variants_changed_since("HEAD", variants)
+
+
 def test_init_makes_an_image_of_each_file(tmp_path):
     write(tmp_path, dict.fromkeys(("My Model.def", "Dockerfile", "Dockerfile.rocm", ".dockerignore"), ""))
     init(tmp_path / "matrix.yaml")
