@@ -36,14 +36,13 @@ def read(path: Path, named_at: Where | None = None) -> str:
     if len(data) > MAX_BYTES:
         message = f"the file is larger than the limit of {MAX_BYTES >> 20} MiB"
         raise InputError(message, fix="check that it is the right file, or split it", where=Where(str(path)))
-    encoding = encoding_of(data)
     try:
-        text = data.decode(encoding)
+        text = data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
-        # Old Windows editors save Windows-1252. Statistical detectors misread short files, so none is used.
-        try:
-            text = data.decode("cp1252" if encoding == "utf-8" else encoding)
-        except UnicodeDecodeError:
-            where = Where(str(path), data.count(b"\n", 0, error.start) + 1)
-            raise InputError("this is not text", fix="save the file as UTF-8", where=where) from None
+        before = error.object[: error.start].decode(error.encoding, errors="replace")
+        where = Where(str(path), len(re.findall(r"\r\n?|\n", before)) + 1)
+        byte = error.object[error.start]
+        message = f"the byte 0x{byte:02x} in this line is not valid {error.encoding.upper()}"
+        fix = "save the file as UTF-8; if it is UTF-8 already, retype that character"
+        raise InputError(message, fix=fix, where=where) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")

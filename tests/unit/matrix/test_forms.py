@@ -39,7 +39,6 @@ SAVED = {
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": lambda text: text.encode("utf-16-be"),
-    "windows-1252": lambda text: text.encode("cp1252"),
     "trailing-spaces": lambda text: (
         text.replace("\n", "  \n").replace("one  ", "one").replace("two  ", "two").encode()
     ),

@@ -25,7 +25,6 @@ ENCODINGS = {
     "utf-16-be": (b"", codecs.BOM_UTF16_BE),
     "utf-32-le": (codecs.BOM_UTF32_LE,),
     "utf-32-be": (codecs.BOM_UTF32_BE,),
-    "cp1252": (b"",),
 }
 
 
@@ -38,8 +37,17 @@ def test_the_text_is_the_same(tmp_path, encoding, end):
             assert textfile.read(tmp_path / "file") == text
 
 
-def test_bytes_that_no_supported_encoding_has_are_refused_with_their_line(tmp_path):
-    (tmp_path / "file").write_bytes(b"six\n\x81\x8d\n")
-    with pytest.raises(InputError, match="file:2: this is not text") as raised:
+@pytest.mark.parametrize(
+    "data",
+    [
+        "A: ü\n".encode() + "# José\n".encode("cp1252"),
+        codecs.BOM_UTF8 + b"six\r\n\x81\r\n",
+        b"six\r\xe9\r",
+        "\u0a0a\n".encode("utf-16") + b"\x00\xdc",
+    ],
+)
+def test_a_file_that_is_not_unicode_is_refused_with_its_line(tmp_path, data):
+    (tmp_path / "file").write_bytes(data)
+    with pytest.raises(InputError, match=r"file:2: the byte 0x.. in this line is not valid UTF-") as raised:
         textfile.read(tmp_path / "file")
-    assert "UTF-8" in raised.value.fix
+    assert "save the file as UTF-8" in raised.value.fix
