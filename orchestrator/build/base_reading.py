@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 
 from orchestrator.errors import OrchError
 from orchestrator.host import digests, files
-from orchestrator.host.machine import Host
+from orchestrator.host.machine import Host, for_this_cpu
 from orchestrator.host.task import Task
 from orchestrator.images import bases
 from orchestrator.lock import Locker
@@ -40,7 +40,7 @@ def with_base(
     digest, known = locker.base_digest(variant, task), variant.base_contents
     if digest and known and known.digest == digest and not locker.updates:
         return plan
-    cached = host.home / "base-contents" / digests.of(_FORMAT, digest)[:32]
+    cached = host.home / "base-contents" / digests.of(_FORMAT, digest and for_this_cpu(digest))[:32]
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         return plan.on_base(replace(BaseContents.from_json(json.loads(cached.read_bytes())), name=base))
 

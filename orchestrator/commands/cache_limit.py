@@ -5,21 +5,21 @@ from __future__ import annotations
 import contextlib
 import json
 import time
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from orchestrator.commands import clean
 from orchestrator.commands.clean import CacheEntry, Kind
-from orchestrator.engines.apptainer import conda_cache, layer_cache
+from orchestrator.engines.apptainer import conda_cache
 from orchestrator.errors import HostError, InputError
-from orchestrator.host import disk_usage, files
+from orchestrator.host import cache_directory, disk_usage, files
 from orchestrator.host.machine import Host
 from orchestrator.host.task import Task
 from orchestrator.parsing.units import format_size, parse_size
 
 _DEFAULT = "20G"
 _PRUNED_TO = 0.8  # of the limit, so that the next builds need not prune again
+_ESTIMATE_FILE = ".size.json"
 _ESTIMATE_SECONDS = 86400
 # The downloads that can be removed one by one. Any other directory of downloads is removed as a whole.
 _SINGLE_DOWNLOADS = {
@@ -61,7 +61,7 @@ def enforce(limit: int, host: Host, task: Task, *, keep_since: float) -> None:
         # A cache that could not be pruned to the limit is measured again only when it has grown.
         if not estimate or estimate.measured + estimate.added > max(limit, estimate.measured * 1.1):
             estimate = _Estimate(_prune(limit, host, task, keep_since), now, 0, now)
-        files.write(host.home / "size.json", json.dumps([limit, asdict(estimate)]))
+        files.write(host.home / _ESTIMATE_FILE, json.dumps([limit, asdict(estimate)]))
     except (OSError, HostError) as error:  # The images are built, so this must not fail the command.
         task.note(f"the cache could not be pruned: {error}")
 
@@ -70,7 +70,7 @@ def _estimate(limit: int, host: Host) -> _Estimate | None:
     """Return the last estimate plus the newer steps, or None if it is old or was for another limit."""
     now = time.time()
     try:
-        earlier_limit, fields = json.loads((host.home / "size.json").read_bytes())
+        earlier_limit, fields = json.loads((host.home / _ESTIMATE_FILE).read_bytes())
         last = _Estimate(**fields)
         if earlier_limit != limit or not 0 <= now - last.measured_at < _ESTIMATE_SECONDS:
             return None
@@ -82,8 +82,8 @@ def _estimate(limit: int, host: Host) -> _Estimate | None:
     return replace(last, added=last.added + added, updated_at=now)
 
 
-def _steps(host: Host) -> Iterator[Path]:
-    return layer_cache.layers_directory(host).glob("[!.]*")
+def _steps(host: Host) -> list[Path]:
+    return cache_directory.entries(host.home, "layers")
 
 
 def _prune(limit: int, host: Host, task: Task, keep_since: float) -> int:
@@ -122,7 +122,7 @@ def _removable(host: Host) -> tuple[list[CacheEntry], int]:
     kinds: dict[Path, Kind] = {
         **dict.fromkeys(steps, "step"),
         **dict.fromkeys(downloads, "downloads"),
-        **dict.fromkeys(host.home.glob("bases/debian-*.tar"), "base"),
+        **{path: "base" for path in cache_directory.entries(host.home, "bases") if path.suffix == ".tar"},
     }
     found: list[CacheEntry] = []
     for (path, kind), usage in zip(kinds.items(), disk_usage.of_each(kinds), strict=True):
@@ -131,13 +131,13 @@ def _removable(host: Host) -> tuple[list[CacheEntry], int]:
         found.append(
             CacheEntry(kind=kind, name=path.name, path=path, size=usage.size, used=used.get(path, read))
         )
-    (rest,) = disk_usage.of_each([host.downloads], without=downloads)
-    return found, rest.size + sum(entry.size for entry in found)
+    rest = disk_usage.of_each(cache_directory.entries(host.home, "downloads"), without=downloads)
+    return found, sum(usage.size for usage in rest) + sum(entry.size for entry in found)
 
 
 def _single_downloads(host: Host) -> list[Path]:
     found = list(conda_cache.archives(host))
-    for top in host.downloads.glob("[!.]*"):
+    for top in cache_directory.entries(host.home, "downloads"):
         patterns = _SINGLE_DOWNLOADS.get(top.name)
         found += [path for pattern in patterns for path in top.glob(pattern)] if patterns else [top]
     return found

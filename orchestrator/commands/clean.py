@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from orchestrator.engines.apptainer import layer_cache
-from orchestrator.host import disk_usage, files
+from orchestrator.host import cache_directory, disk_usage, files
 from orchestrator.host.machine import Host
 
 Kind = Literal["step", "downloads", "base", "tool"]
 
+_DIRECTORIES: Mapping[Kind, str] = {
+    "step": "layers",
+    "downloads": "downloads",
+    "base": "bases",
+    "tool": "tools",
+}
 _DIGEST_SECONDS = 30 * 86400
 
 
@@ -36,29 +41,18 @@ def entries(host: Host) -> list[CacheEntry]:
     A file that several entries share counts for the one used last, because only its removal frees the file.
     """
     found = []
-    places: tuple[tuple[Kind, Path, str], ...] = (
-        ("step", layer_cache.layers_directory(host), "[0-9a-f]" * layer_cache.KEY_LENGTH),
-        ("downloads", host.downloads, "[!.]*"),
-        ("base", host.home / "bases", "debian-*.tar"),
-        ("tool", host.home / "tools", "[!.]*"),
-    )
-    for kind, directory, pattern in places:
-        for path in directory.glob(pattern):
+    for kind, directory in _DIRECTORIES.items():
+        for path in cache_directory.entries(host.home, directory):
+            if kind == "base" and path.suffix != ".tar":
+                continue
             with contextlib.suppress(FileNotFoundError, PermissionError):  # just removed, or another user's
-                name = _title(path) if kind == "step" else path.name
+                name = layer_cache.title(path) if kind == "step" else path.name
                 found.append(
                     CacheEntry(kind=kind, name=name, path=path, size=0, used=_used(kind, path, host))
                 )
     found.sort(key=lambda entry: entry.used, reverse=True)
     usages = disk_usage.of_each(entry.path for entry in found)
     return [replace(e, size=u.size, inodes=u.inodes) for e, u in zip(found, usages, strict=True)][::-1]
-
-
-def _title(layer: Path) -> str:
-    try:
-        return str(json.loads((layer / "layer.json").read_bytes())["title"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return "damaged"
 
 
 def _used(kind: str, path: Path, host: Host) -> float:
@@ -101,7 +95,7 @@ def remove_bookkeeping(host: Host) -> None:
         for lock in layers.glob(".locks/*") if no_build_runs else ():
             if not (layers / lock.stem).exists():
                 lock.unlink()
-        for memo in host.home.glob("digests/[!.]*"):
+        for memo in cache_directory.entries(host.home, "digests"):
             if memo.stat().st_mtime < time.time() - _DIGEST_SECONDS:
                 memo.unlink()
 

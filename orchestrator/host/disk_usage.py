@@ -37,7 +37,7 @@ def of_each(paths: Iterable[Path], without: Iterable[Path] = ()) -> Iterator[Usa
 
 
 def _walk(top: str, skipped: set[str]) -> Iterator[os.stat_result]:
-    waiting = [top]
+    waiting = [] if top in skipped else [top]
     while waiting:
         path = waiting.pop()
         with contextlib.suppress(OSError):

@@ -15,6 +15,9 @@ from typing import IO
 
 from orchestrator.errors import NO_LOCKS, HostError
 
+SCRATCH = ".scratch-" + "[0-9a-f]" * 12  # matches the directories that `scratch` makes
+SET_ASIDE = ".set-aside"
+
 
 class NoLocks(HostError):
     """A file system does not support flock."""
@@ -117,10 +120,17 @@ def scratch(parent: Path) -> Iterator[Path]:
 
 def sweep(parent: Path) -> None:
     """Remove the scratch directories that no running process holds."""
-    for directory in parent.glob(".scratch-*"):
+    for directory in parent.glob(SCRATCH):
         with contextlib.suppress(OSError, NoLocks), (directory / ".owner").open("a") as owner:
             if _try_lock(owner):
                 remove(directory)
+
+
+def set_aside(path: Path) -> Path:
+    """Move something that is in orch's way to a directory beside it, and return its new path."""
+    directory = path.parent / SET_ASIDE
+    directory.mkdir(exist_ok=True)
+    return path.rename(directory / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}-{path.name}")
 
 
 @contextlib.contextmanager

@@ -21,7 +21,7 @@ from urllib.parse import unquote
 import platformdirs
 
 from orchestrator.errors import HostError, InputError
-from orchestrator.host import files
+from orchestrator.host import cache_directory, files
 from orchestrator.model import secrets
 from orchestrator.parsing.units import format_size
 
@@ -47,10 +47,9 @@ class Host:
 
     @cached_property
     def home(self) -> Path:
-        """The directory for caches and private tools."""
-        return (
-            Path(self.environ.get("ORCH_HOME") or platformdirs.user_cache_dir("orch")).expanduser().resolve()
-        )
+        """The directory for caches and private tools: ORCH_HOME, or a subdirectory if it has other files."""
+        named = self.environ.get("ORCH_HOME") or platformdirs.user_cache_dir("orch")
+        return cache_directory.claim(Path(named).expanduser().resolve())
 
     @property
     def downloads(self) -> Path:
@@ -59,7 +58,7 @@ class Host:
 
     @property
     def downloads_lock(self) -> Path:
-        return self.home / "downloads.lock"
+        return self.home / cache_directory.DOWNLOADS_LOCK
 
     def using_downloads(self) -> contextlib.AbstractContextManager[None]:
         """Prevent `orch clean` from removing downloads, bootstrapped bases and Docker's cached steps."""
@@ -72,9 +71,10 @@ class Host:
         A step's files keep their modes in the cache, so a second user could not read or remove them all.
         """
         self.home.mkdir(parents=True, exist_ok=True)
-        if not self.downloads_lock.exists():
+        is_closed = not os.access(self.home, os.X_OK)
+        if not (is_closed or self.downloads_lock.exists()):
             self.downloads_lock.touch()
-        if (uid := self.downloads_lock.stat().st_uid) not in self.own_uids:
+        if (uid := (self.home if is_closed else self.downloads_lock).stat().st_uid) not in self.own_uids:
             raise HostError(
                 f"the cache {self.home} belongs to another user (uid {uid}), and users cannot share a cache",
                 fix=f"use one of your own, as in: export ORCH_HOME={shlex.quote(str(self.home))}-$USER",
@@ -185,6 +185,12 @@ class Host:
                 password = userinfo.split(":", 1)[-1]
                 found |= {password, unquote(password)}
         return found
+
+
+def for_this_cpu(name: str) -> str:
+    """Return the name under which to cache programs, because x86 and Arm nodes may share a cache."""
+    machine = os.uname().machine
+    return name if machine == "x86_64" else f"{name}-{machine}"
 
 
 def _cgroup_values(controller: str, name: str) -> Iterator[str]:

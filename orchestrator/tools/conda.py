@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.diagnose.retry import retrying
 from orchestrator.errors import CommandError, HostError
 from orchestrator.host import files, passthrough
-from orchestrator.host.machine import Host
+from orchestrator.host.machine import Host, for_this_cpu
 from orchestrator.host.task import Task
 from orchestrator.model import scripts
 
@@ -23,7 +23,11 @@ def conda_tool(host: Host, task: Task, spec: str, *, announce: str = "") -> Path
     if found := installed_tool(host, spec):
         return found
     prefix = _prefix(host, spec)
-    with files.locked(prefix.with_name(f".{prefix.name}.lock"), waiting=task.check_cancelled):
+    lock = prefix.with_name(f".{prefix.name}.lock")
+    if prefix.exists() and not lock.exists():
+        message = f"orch installs {spec} in {prefix}, and did not make what is there"
+        raise HostError(message, fix="move it, or set ORCH_HOME to another directory")
+    with files.locked(lock, waiting=task.check_cancelled):
         if not installed_tool(host, spec):
             if announce:
                 task.note(f"{announce}: installing a private one from conda-forge in {prefix}")
@@ -50,4 +54,4 @@ def _install(host: Host, task: Task, spec: str, prefix: Path) -> None:
 
 
 def _prefix(host: Host, spec: str) -> Path:
-    return host.home / "tools" / re.sub(r"[^\w.]+", "-", spec)
+    return host.home / "tools" / for_this_cpu(re.sub(r"[^\w.]+", "-", spec))

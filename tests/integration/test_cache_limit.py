@@ -14,6 +14,7 @@ from orchestrator.host.task import Task
 from tests.support.projects import write_matrix
 
 MB = 1_000_000
+OLD, NEW, UNUSED = (digit * 24 for digit in "012")  # keys of layers
 
 
 def test_a_build_prunes_old_steps_and_keeps_its_own(orch, tiny, tmp_path):
@@ -68,15 +69,15 @@ def test_downloads_go_one_by_one_and_a_wheel_lasts_as_long_as_its_step(cache):
         add(cache, "downloads/uv/archive-v0/unused/file", 9),
         add(cache, "downloads/apt/debian-13/archives/old.deb", 8),
         add(cache, "downloads/conda/pkgs/https/server/linux-64/old.conda", 7),
-        add(cache, "layers/old/file", 6),
+        add(cache, f"layers/{OLD}/file", 6),
     ]
     wheel = add(cache, "downloads/uv/archive-v0/installed/file", 10)
     kept = [
         wheel,
         add(cache, "downloads/apt/debian-13/archives/new.deb", 2),
-        add(cache, "layers/new/file", 0),
+        add(cache, f"layers/{NEW}/file", 0),
     ]
-    os.link(wheel, cache.home / "layers/new/linked")
+    os.link(wheel, cache.home / f"layers/{NEW}/linked")
     enforce(cache, 8 * MB)
     assert all(path.exists() for path in gone)
     enforce(cache, 4 * MB)
@@ -84,14 +85,14 @@ def test_downloads_go_one_by_one_and_a_wheel_lasts_as_long_as_its_step(cache):
 
 
 def test_what_a_running_build_uses_is_kept(cache):
-    step, deb = add(cache, "layers/old/file", 6), add(cache, "downloads/apt/debian-13/archives/old.deb", 8)
-    unused = add(cache, "layers/unused/file", 3)
+    step, deb = add(cache, f"layers/{OLD}/file", 6), add(cache, "downloads/apt/debian-13/archives/old.deb", 8)
+    unused = add(cache, f"layers/{UNUSED}/file", 3)
     unpacked = add(cache, "downloads/conda/pkgs/a/info/index.json", 1)
     add(cache, "downloads/conda/pkgs/a.conda", 1)
-    with cache.using_downloads(), files.locked(cache.home / "layers/.locks/old.use", shared=True):
+    with cache.using_downloads(), files.locked(cache.home / f"layers/.locks/{OLD}.use", shared=True):
         enforce(cache, MB)
     assert [path.exists() for path in (step, deb, unpacked, unused)] == [True, True, True, False]
-    assert (cache.home / "layers/.locks/old.use").exists()
+    assert (cache.home / f"layers/.locks/{OLD}.use").exists()
     clean.remove_bookkeeping(cache)
     assert os.listdir(cache.home / "layers/.locks") == ["old.use"]
 
