@@ -21,7 +21,7 @@ SOURCE = f"{BUILD_DIR}/source"
 OUT = f"{BUILD_DIR}/out"
 ENTRY = ("/bin/sh", f"{BUILD_DIR}/step")
 # As in a def's %post, a step reads the base's versions of these files, whatever earlier steps wrote to them.
-BASE_SCRIPTS = ("10-docker2singularity.sh", "90-environment.sh", "91-environment.sh")
+BASE_SCRIPTS = ("10-docker2singularity.sh", "90-environment.sh", "91-conda.sh", "91-environment.sh")
 WARNING = "orch warning: "  # begins a line of a step's output that the user must see
 
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO")

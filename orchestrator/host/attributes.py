@@ -26,7 +26,7 @@ Attributes = Mapping[str, FileAttributes]  # by path, relative to the tree
 def load(layer: Path) -> Attributes:
     try:
         return dict(json.loads((layer / NAME).read_bytes()))
-    except FileNotFoundError:
+    except (FileNotFoundError, ValueError, TypeError):  # The layer's own digest shows the damage.
         return {}
 
 

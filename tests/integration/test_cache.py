@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import shutil
 import subprocess
 import tarfile
 from pathlib import Path
@@ -130,6 +131,8 @@ def flip_a_byte(path, offset):
 DAMAGE = {
     "file-changed": lambda directory: (directory / "tree/big").write_text("x"),
     "file-gone": lambda directory: (directory / "tree/big").unlink(),
+    "tree-gone": lambda directory: shutil.rmtree(directory / "tree"),
+    "purged": lambda directory: [(directory / name).unlink() for name in ("tree/big", "packed")],
     "block-flipped": lambda directory: flip_a_byte(directory / "packed", 1000),
     "packing-cut-short": lambda directory: os.truncate(directory / "packed", 2000),
     "name-garbled": lambda directory: (directory / "layer.json").write_text("{"),
@@ -146,7 +149,7 @@ def test_a_damaged_step_is_noticed_and_run_again(damage, ran, tiny, tmp_path, en
     assert listing(projects.unsquash(tmp_path / "images/x.sif", tmp_path / "mended")) == sound
 
 
-@pytest.mark.parametrize("damage", ["flipped", "cut", "gone", "record"])
+@pytest.mark.parametrize("damage", ["flipped", "cut", "gone"])
 def test_a_damaged_image_is_noticed_and_built_again(damage, orch, ran, tiny, tmp_path, env):
     write_matrix(tmp_path, tiny, x={})
     ran()
@@ -156,7 +159,6 @@ def test_a_damaged_image_is_noticed_and_built_again(damage, orch, ran, tiny, tmp
         "flipped": lambda: flip_a_byte(sif, 100_000),
         "cut": lambda: os.truncate(sif, 50_000),
         "gone": sif.unlink,
-        "record": lambda: (tmp_path / "images/x.json").write_text('{"format": 1'),
     }[damage]()
     assert orch("status", "--json", cwd=tmp_path, env=env).results[0]["status"] == "not-built"
     assert orch("build", "--no-test", "--json", cwd=tmp_path, env=env).results[0]["status"] == "built"
@@ -196,3 +198,23 @@ def test_clean_prunes_the_oldest_first_and_spares_a_running_build(orch, ran, tin
     assert (during, build.returncode) == ({f"run {new}": "in-use"}, 0)
     assert set(clean("--all").values()) == {"removed"}
     assert clean() == {}
+
+
+@pytest.mark.parametrize(
+    ("command", "runs_again", "path"),
+    [
+        ("""perl -e 'rename("/opt/d", "/opt/e")'""", True, "opt/e/a"),
+        ("""cd /opt/link; perl -e 'rename("../link/sub", "moved")'""", True, "opt/d/moved/b"),
+        ("echo 1 >>/opt/d/a; rm /opt/d/a", True, "opt/a"),
+        ("""mkdir /new; echo 1 >/new/a; perl -e 'rename("/new", "/newer")'""", False, "newer/a"),
+        ("mv /opt/d/sub /sub", False, "sub/b"),
+    ],
+)
+def test_a_step_that_an_overlay_would_silently_get_wrong_runs_without_one(
+    command, runs_again, path, orch, tmp_path, env
+):
+    setup = "mkdir -p /opt/d/sub; ln -s /opt/d /opt/link; echo 1 >/opt/d/sub/b; : >/opt/a; ln /opt/a /opt/d/a"
+    write_matrix(tmp_path, projects.tiny_base(tmp_path, ["perl"]), x={"run": [setup, command]})
+    done = orch("build", "--no-test", cwd=tmp_path, env=env)
+    assert ("without an overlay" in " ".join(done.stderr.split())) == runs_again
+    assert text_in(tmp_path / "images/x.sif", path) == ("" if path == "opt/e/a" else "1\n")

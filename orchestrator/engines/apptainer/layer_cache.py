@@ -7,6 +7,7 @@ runs again, and perhaps downloads something newer, no layer that was built on th
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import os
 import time
@@ -14,6 +15,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from orchestrator.engines.apptainer.packer import Early, Packer
 from orchestrator.host import attributes, digests, files
@@ -56,14 +59,47 @@ def discard(layer: Path) -> None:
         layer.rename(directory / "discarded")
 
 
-def _read_id(layer: Path) -> str:
-    return str(json.loads((layer / "layer.json").read_bytes())["id"])
+class _Description(msgspec.Struct):
+    """The schema of `layer.json`."""
+
+    id: str
+    title: str = ""
+    contents: str = ""  # a digest of the layer's listing when it was made; releases up to 0.2.0 stored none
+
+
+def _description(layer: Path) -> _Description | None:
+    try:
+        return msgspec.json.decode((layer / "layer.json").read_bytes(), type=_Description)
+    except (OSError, msgspec.DecodeError):
+        return None
 
 
 def _id_of(layer: Path) -> str | None:
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        return _read_id(layer)
-    return None
+    description = _description(layer)
+    return description.id if description else None
+
+
+def title(layer: Path) -> str:
+    description = _description(layer)
+    return description.title if description else "damaged"
+
+
+def _contents(layer: Path, files_listed: listing.Listing) -> str:
+    return hashlib.sha256(
+        msgspec.msgpack.encode((files_listed, json.dumps(attributes.load(layer))))
+    ).hexdigest()
+
+
+def _is_intact(layer: Path, description: _Description) -> bool:
+    """Return whether there is evidence that the layer is as its step left it, and none against that."""
+    try:
+        files_listed = listing.scan(layer)
+        is_as_made = _contents(layer, files_listed) == description.contents
+    except (OSError, ValueError, TypeError, packing.CorruptLayer):
+        return False
+    if (layer / "packed").exists():
+        return (is_as_made or not description.contents) and packing.has_listing(layer, files_listed)
+    return is_as_made
 
 
 class LayerCache:
@@ -159,15 +195,12 @@ class LayerCache:
     def _stored(self, path: Path, title: str) -> Layer | None:
         if not path.exists():
             return None
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            layer = Layer(path, _read_id(path))
-            attributes.load(path)
+        if description := _description(path):
             if self._checker and packing.is_packed(path):
-                self._checks[path] = self._checker.submit(packing.intact, path)
-                return layer
-            # A layer that is not packed yet has no checksums to verify.
-            if packing.intact(path) or (not (path / "packed").exists() and layer.tree.is_dir()):
-                return layer
+                self._checks[path] = self._checker.submit(_is_intact, path, description)
+                return Layer(path, description.id)
+            if _is_intact(path, description):
+                return Layer(path, description.id)
         self._task.note(f"the cached step '{title}' is damaged, and is run again")
         discard(path)
         return None
@@ -180,8 +213,9 @@ class LayerCache:
             for name in ("tree", "deleted", attributes.NAME):
                 if (work / name).exists():
                     (work / name).rename(work / "layer" / name)
+            contents = _contents(work / "layer", listing.scan(work / "layer"))
             (work / "layer/layer.json").write_text(
-                json.dumps({"format": FORMAT, "id": layer.id, "title": title})
+                json.dumps(msgspec.to_builtins(_Description(layer.id, title, contents)))
             )
             (work / "layer").rename(path)
         return layer

@@ -29,7 +29,9 @@ def splits_hard_links(lowers: Sequence[Path], upper: Path) -> bool:
         remaining = [after[entry.path] for entry in names if entry.path in after]
         # A name that was moved or linked again leaves a copy with the same size and time.
         copied = len(names) > 1 and (names[0].size, names[0].mtime_ns) in written
-        if len(set(remaining)) > 1 or (copied and (identity in remaining or len(remaining) < len(names))):
+        # The step may have written to a name before it removed it.
+        lost_a_name = 0 < len(remaining) < len(names)
+        if len(set(remaining)) > 1 or lost_a_name or (copied and (identity in remaining or not remaining)):
             return True
     return False
 

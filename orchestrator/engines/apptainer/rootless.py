@@ -47,11 +47,13 @@ class Rootless:
         binds: Sequence[tuple[Path, str, bool]] = (),
         restore: attributes.Attributes | None = None,
         variables: Mapping[str, str] | None = None,
+        report: Path | None = None,
     ) -> Completed:
         """Run `argv` as root. What it writes goes to `work/tree`.
 
         That is the upper directory of an overlay on `lowers` (topmost first) or, with None, the whole root.
         The attributes in `restore` are applied first, and the resulting ones are saved in `work`.
+        If the overlay may have failed a rename of a directory, the reason is written to `report`.
         """
         tree = work / "tree"
         tree.mkdir(exist_ok=True)
@@ -67,6 +69,7 @@ class Rootless:
             "maps": self.maps,
             "root": str(work / "root" if overlay else tree),
             "overlay": overlay,
+            "watch": {"report": str(report), "lowers": list(map(str, lowers))} if report and lowers else None,
             "changes": str(tree),
             "attributes": restore or {},
             "record": str(work / attributes.NAME),

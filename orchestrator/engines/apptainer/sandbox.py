@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 SETUP_FAILED = 125
+RENAMED = "could not rename a directory of an earlier step"
+UNWATCHED = "cannot be watched for failed renames on this host"
 
 _NEWNS, _NEWIPC, _NEWUSER, _NEWPID = 0x20000, 0x8000000, 0x10000000, 0x20000000
 _RDONLY, _REMOUNT, _BIND, _REC, _PRIVATE = 1, 32, 0x1000, 0x4000, 0x40000
@@ -83,7 +85,7 @@ def outside(spec: dict[str, Any]) -> int:
         if not os.read(mapped[0], 1):
             return SETUP_FAILED
         _call("unshare", _NEWNS | _NEWPID | _NEWIPC)
-        return _wait(_fork(lambda: process_one(spec)))
+        return _run_watched(spec) if spec["watch"] else _wait(_fork(lambda: process_one(spec)))
 
     child = _fork(namespace_owner)
     os.close(unshared[1])
@@ -91,6 +93,21 @@ def outside(spec: dict[str, Any]) -> int:
         _map_ids(child, spec)
         os.write(mapped[1], b".")
     return _wait(child)
+
+
+def _run_watched(spec: dict[str, Any]) -> int:
+    """Run the command, and leave a report if its result on an overlay cannot be trusted."""
+    import rename_watch  # type: ignore[import-not-found]  # It is beside this file.
+
+    status, needs_copy = 0, True
+    if (listener := rename_watch.listen()) is not None:
+        child = _fork(lambda: process_one(spec))
+        needs_copy = rename_watch.serve(listener, child, spec["watch"]["lowers"])
+        status = _wait(child)
+    if needs_copy:
+        with open(spec["watch"]["report"], "w") as report:
+            report.write(UNWATCHED if listener is None else RENAMED)
+    return status
 
 
 def _map_ids(child: int, spec: dict[str, Any]) -> None:

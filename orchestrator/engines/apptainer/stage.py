@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.engines import build_dir, stages
-from orchestrator.engines.apptainer import overlay_limits, snapshot_diff, wheel_links
+from orchestrator.engines.apptainer import overlay_limits, sandbox, snapshot_diff, wheel_links
 from orchestrator.engines.apptainer.conda_cache import UnpackedPackages
 from orchestrator.engines.apptainer.layer_cache import Layer, LayerCache
 from orchestrator.engines.apptainer.packer import Early
@@ -23,7 +23,7 @@ from orchestrator.engines.rootfs.base_import import import_base
 from orchestrator.engines.rootfs.fallback import substitute
 from orchestrator.errors import CommandError
 from orchestrator.host import attributes, digests, files
-from orchestrator.host.machine import require_space
+from orchestrator.host.machine import for_this_cpu, require_space
 from orchestrator.images import bases
 from orchestrator.images.sif.write import layer as packing
 from orchestrator.model.recipe import BUILD_DIR, Conda, Pip, Stage, is_local
@@ -48,7 +48,7 @@ def base_layer(
         attributes.save(work, import_base(base, work / "tree", request))
         metadata.add_metadata(work / "tree")
 
-    key = digests.of_base(request.root / base, request.host) if is_local(base) else base
+    key = digests.of_base(request.root / base, request.host) if is_local(base) else for_this_cpu(base)
     return cache.obtain(request.generation, key, f"base {stage.base}", make)
 
 
@@ -71,6 +71,7 @@ class OverlayStageBuilder:
         self._copied = 0  # how many of the layers the full copy holds
         self.base, first = self._import(stage)
         self.layers = [first]
+        self.copy_layers: list[int] = []  # the positions of the layers that copy files
 
     def _import(self, stage: Stage) -> tuple[str, Layer]:
         request = self._request
@@ -116,6 +117,8 @@ class OverlayStageBuilder:
                 # uv compiles no symlink for a base's Python. Removing a token must not write to the cache.
                 self._run(job, work, link=cached and not self._stage.python and not job.private)
 
+        if job.source:
+            self.copy_layers.append(len(self.layers))
         early = functools.partial(self._prefetch.early, job.wheels)
         self.layers.append(self._cache.obtain(self.layers[-1].id, job.key, job.title, make, early))
         return self.layers[-1].is_new
@@ -178,10 +181,16 @@ class OverlayStageBuilder:
 
         if self._can_overlay():
             metadata.make_directory(work / "tree")
-            done = enter(work, self._lowers(), task, variables=wheel_links.VARIABLES if link else None)
+            report = work / "report"
+            variables = wheel_links.VARIABLES if link else None
+            done = enter(
+                work, self._lowers(), task, variables=variables, report=report if step.is_custom else None
+            )
             ended = (work / attributes.NAME).exists()  # or else the sandbox did not start, or was stopped
-            if ended and exdev.is_set():
-                limit = "could not rename a directory of an earlier step"
+            if report.exists():
+                limit = report.read_text()
+            elif ended and exdev.is_set():
+                limit = sandbox.RENAMED
             elif ended and overlay_limits.splits_hard_links([each.path for each in self.layers], work):
                 limit = "changed a file that has several hard links"
             else:

@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from orchestrator.images.sif.write import ahead, blocks, layer
+from orchestrator.images.sif.write.listing import scan
 from tests.support.layers import BLOCK, make, pack, write
 
 
@@ -56,5 +57,5 @@ def test_only_new_contents_are_compressed_again_and_the_image_is_the_same(step, 
         )
         layer.pack(installed, threads=2, cancel=threading.Event(), begun=begun)
     assert sum(sizes) == left + len(WHEEL["small.py"])
-    assert layer.intact(installed)
+    assert layer.has_listing(installed, scan(installed))
     assert write([installed], tmp_path / "early.sif") == write(pack(installed), tmp_path / "plain.sif")

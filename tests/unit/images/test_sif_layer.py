@@ -2,7 +2,6 @@
 
 import os
 import random
-import shutil
 import threading
 import traceback
 import zlib
@@ -13,6 +12,7 @@ import pytest
 from orchestrator.errors import Cancelled, HostError
 from orchestrator.host import files
 from orchestrator.images.sif.write import image, layer
+from orchestrator.images.sif.write.listing import scan
 from tests.support.layers import BLOCK, churn, describe, extracted, make, pack, write
 
 
@@ -128,7 +128,6 @@ CHANGES = {
     "opaque": keeping_times(lambda directory: os.setxattr(directory, "user.overlay.opaque", b"y")),
     "mtime": lambda source: os.utime(source / "tree/d/file", (5, 5)),
     "deleted": lambda source: (source / "deleted").write_bytes(b"etc"),
-    "no tree": lambda source: shutil.rmtree(source / "tree"),
     "no index": lambda source: (source / "packed").unlink(),
     "index cut": lambda source: os.truncate(source / "packed", 100),
 }
@@ -138,9 +137,9 @@ CHANGES = {
 def test_a_changed_layer_is_not_intact(change, tmp_path):
     (source,) = pack(make(tmp_path / "layer", {"d/file": b"text"}))
     os.link(source / "tree/d/file", tmp_path / "harmless")
-    assert layer.intact(source)
+    assert layer.has_listing(source, scan(source))
     CHANGES[change](source)
-    assert not layer.intact(source)
+    assert not layer.has_listing(source, scan(source))
 
 
 def test_cancelled_work_leaves_nothing(tmp_path):

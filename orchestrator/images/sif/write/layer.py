@@ -12,9 +12,9 @@ from pathlib import Path
 
 from orchestrator.host import files
 from orchestrator.images.sif.write import ahead, blocks, packed, timestamps
-from orchestrator.images.sif.write.listing import CorruptLayer, LayerEntry, reporting, scan
+from orchestrator.images.sif.write.listing import CorruptLayer, LayerEntry, Listing, reporting, scan
 
-__all__ = ["CorruptLayer", "apply", "intact", "is_packed", "pack"]
+__all__ = ["CorruptLayer", "apply", "has_listing", "is_packed", "pack"]
 
 
 def pack(
@@ -59,14 +59,14 @@ def is_packed(layer: Path) -> bool:
     return packed.has_current_format(layer / packed.NAME)
 
 
-def intact(layer: Path) -> bool:
-    """Return whether the index is complete and still matches the tree.
+def has_listing(layer: Path, listing: Listing) -> bool:
+    """Return whether the packed file's index is complete, and is of these files.
 
     Blocks are verified when they are used.
     """
     try:
         with packed.opened(layer) as stream:
-            return packed.PackedLayer(layer, stream).index().listing == scan(layer)
+            return packed.PackedLayer(layer, stream).index().listing == listing
     except (CorruptLayer, OSError):
         return False
 
