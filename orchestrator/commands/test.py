@@ -132,9 +132,21 @@ def run_here(
         except OrchError as error:
             check = Check(name="start", status="failed", detail=smoke.with_fix(str(error), error.fix))
             run = TestRun(digest=artifact.digest, at=units.now(), checks=(check,))
+        if run.passed and target.root:
+            stored = store.load(target.root, artifact.id, artifact.engine)
+            earlier = (
+                _still_failing(artifact.id, failure) for failure in (stored.failures if stored else ())
+            )
+            target = replace(target, warnings=(*target.warnings, *earlier))
         return SmokeReport(target, run)
 
     return each(task, targets, lambda target: target.of.id, run_one)
+
+
+def _still_failing(variant_id: str, failure: TestRun) -> str:
+    names = ", ".join(check.name for check in failure.checks if check.status == "failed")
+    place = failure.gpu or failure.site or failure.host or "an unknown host"
+    return f"{variant_id} still counts as failed: this run did not repeat what failed on {place} ({names})"
 
 
 def _run_in_jobs(

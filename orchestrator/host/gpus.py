@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.host import files, process
@@ -32,41 +32,62 @@ class Gpus:
 
     vendor: Vendor
     name: str  # the first one's
+    architecture: str = ""  # the first one's, such as sm_80 or gfx90a, if it is known
     driver: str = ""
     uuids: tuple[str, ...] = ()  # NVIDIA's
     devices: tuple[Path, ...] = ()  # AMD's device files, which are all that its GPUs need
     visible: Mapping[str, str] = field(default_factory=dict)  # the scheduler's choice among them
 
 
-def find(vendor: Vendor | None, host: Host, system: Path = _SYSTEM) -> Gpus | None:
-    """Return the vendor's GPUs, if any. `system` is the directory that holds dev/ and sys/."""
+def find(
+    vendor: Vendor | None, host: Host, system: Path = _SYSTEM, prefer: Collection[str] = ()
+) -> Gpus | None:
+    """Return the vendor's GPUs, if any. `system` is the directory that holds dev/ and sys/.
+
+    If only some have an architecture in `prefer`, as beside integrated graphics, the others are hidden.
+    """
     visible = {name: host.environ[name] for name in _SCHEDULER_VARIABLES if name in host.environ}
-    if vendor == "nvidia":
-        return _nvidia(host, system, visible)
-    return _amd(system, visible) if vendor else None
+    cards = _nvidia(host, system) if vendor == "nvidia" else list(_amd(system)) if vendor else []
+    preferred = [index for index, card in enumerate(cards) if card.architecture in prefer]
+    uuids = tuple(uuid for card in cards for uuid in card.uuids)
+    if 0 < len(preferred) < len(cards) and not visible:
+        chosen = (cards[index].uuids[0] if uuids else str(index) for index in preferred)
+        visible = {"CUDA_VISIBLE_DEVICES" if uuids else "ROCR_VISIBLE_DEVICES": ",".join(chosen)}
+    return replace(cards[preferred[0] if preferred else 0], uuids=uuids, visible=visible) if cards else None
 
 
-def _nvidia(host: Host, system: Path, visible: Mapping[str, str]) -> Gpus | None:
+def _nvidia(host: Host, system: Path) -> list[Gpus]:
     if program := host.which("nvidia-smi"):
-        query = (program, "--query-gpu=uuid,driver_version,name", "--format=csv,noheader")
-        answer = process.run(query, env=host.environ, capture=True, timeout=60)
-        if rows := re.findall(r"^(GPU-\S+), (\S+), (.+)$", answer.stdout, re.M):
-            uuids = tuple(row[0] for row in rows)
-            return Gpus(vendor="nvidia", name=rows[0][2], driver=rows[0][1], uuids=uuids, visible=visible)
-        if answer.status == _NO_DEVICES:
-            return None
+        # Drivers before 510 do not know compute_cap.
+        for fields in ("uuid,driver_version,name,compute_cap", "uuid,driver_version,name"):
+            query = (program, f"--query-gpu={fields}", "--format=csv,noheader")
+            answer = process.run(query, env=host.environ, capture=True, timeout=60)
+            if rows := re.findall(r"^(GPU-\S+), (\S+), (.+?)(?:, (\d+\.\d))?$", answer.stdout, re.M):
+                return [
+                    Gpus(
+                        vendor="nvidia",
+                        name=name,
+                        architecture=capability and f"sm_{capability.replace('.', '')}",
+                        driver=driver,
+                        uuids=(uuid,),
+                    )
+                    for uuid, driver, name, capability in rows
+                ]
+            if answer.status == _NO_DEVICES:
+                return []
     # A GPU whose nvidia-smi is missing or broken is still a GPU: its checks must not be skipped.
     if any(system.glob("dev/nvidia[0-9]*")):
         driver = files.text_or_nothing(system / "sys/module/nvidia/version")
-        return Gpus(vendor="nvidia", name="NVIDIA GPU", driver=driver, visible=visible)
-    return None
+        return [Gpus(vendor="nvidia", name="NVIDIA GPU", driver=driver)]
+    return []
 
 
-def _amd(system: Path, visible: Mapping[str, str]) -> Gpus | None:
+def _amd(system: Path) -> Iterator[Gpus]:
     if not (system / "dev/kfd").exists():
-        return None
+        return
+    paths = system.glob("sys/class/kfd/kfd/topology/nodes/[0-9]*/properties")
     # A job's cgroup makes the other GPUs' properties unreadable. The CPUs are nodes too, with no SIMDs.
-    for path in sorted(system.glob("sys/class/kfd/kfd/topology/nodes/*/properties")):
+    for path in sorted(paths, key=lambda path: int(path.parent.name)):
         node = {
             key: int(value) for key, value in re.findall(r"^(\w+) (\d+)$", files.text_or_nothing(path), re.M)
         }
@@ -75,12 +96,11 @@ def _amd(system: Path, visible: Mapping[str, str]) -> Gpus | None:
                 system / f"sys/class/drm/renderD{node.get('drm_render_minor')}/device/product_name"
             )
             target = node.get("gfx_target_version")
-            gfx = f" (gfx{target // 10000}{target // 100 % 100:x}{target % 100:x})" if target else ""
-            return Gpus(
+            gfx = f"gfx{target // 10000}{target // 100 % 100:x}{target % 100:x}" if target else ""
+            yield Gpus(
                 vendor="amd",
-                name=(product or "AMD GPU") + gfx,
+                name=(product or "AMD GPU") + (f" ({gfx})" if gfx else ""),
+                architecture=gfx,
                 driver=files.text_or_nothing(system / "sys/module/amdgpu/version"),
                 devices=(system / "dev/kfd", system / "dev/dri"),
-                visible=visible,
             )
-    return None

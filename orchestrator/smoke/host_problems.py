@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import struct
 from collections.abc import Iterator, Sequence
@@ -76,7 +77,16 @@ def rocm_defects(rocm: Path, checks: Sequence[Check]) -> list[str]:
     lines = (line for check in checks if check.status == "failed" for line in check.detail.splitlines())
     text = "\n".join(line for line in lines if not line.startswith(("warning: ", "cause: ", "fix: ")))
     tools = [path for word, path in _ROCM_TOOLS.items() if word in text and not _is_intact(rocm / path)]
-    return [*tools, *dict.fromkeys(_broken_libraries(rocm / "lib", text))]
+    named = (name.rstrip(".") for name in re.findall(rf"{ROCM_ROOT}/([\w./+-]+)", text))
+    unusable = (name for name in named if _is_unusable(rocm / name))
+    return list(dict.fromkeys((*tools, *unusable, *_broken_libraries(rocm / "lib", text))))
+
+
+def _is_unusable(path: Path) -> bool:
+    """Return whether ROCm has a file that cannot be read, or a program that cannot be run."""
+    if not os.path.lexists(path) or os.path.isdir(path):
+        return False
+    return not _is_intact(path) or (path.parent.name == "bin" and not os.access(path, os.X_OK))
 
 
 def _broken_libraries(directory: Path, text: str) -> Iterator[str]:

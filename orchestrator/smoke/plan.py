@@ -48,15 +48,20 @@ def hardware_for(profile: ImageSpec, mode: GpuMode, host: Host) -> Hardware:
         return without("--gpu off was given")
     if not profile.vendor:
         return without("the image is not meant for a GPU", "omit --gpu required")
-    found = gpus.find(profile.vendor, host)
+    found = gpus.find(profile.vendor, host, prefer=profile.gpus)
     if not found:
         why = f"this host has no {gpus.VENDOR_NAMES[profile.vendor]} GPU"
         return without(why, "run the test on a node that has one")
+    if mode == "auto" and profile.gpus and found.architecture and found.architecture not in profile.gpus:
+        targets = " and ".join(profile.gpus)
+        return without(
+            f"this host's {found.name} is not what the image is for ({targets}); --gpu required uses it"
+        )
     if not frameworks_of(profile) and not profile.tests:
         return without("the image has nothing that computes on a GPU", "add `tests` to the image")
     if profile.host_rocm and not binds:
         fix = f"module load rocm/{profile.host_rocm}, or test on the CPU with --gpu off"
-        return Hardware(why_no_gpu=rocm_missing(profile.host_rocm), unmet=fix)
+        return without(rocm_missing(profile.host_rocm), fix)
     return Hardware(gpus=found, binds=binds)
 
 

@@ -84,7 +84,7 @@ def test_an_image_that_cannot_start_has_failed(damage, apptainer, host, tmp_path
         Selector([str(tmp_path / "broken.sif")], write_matrix(tmp_path, app={}) / "matrix.yaml"), host=own
     )
     assert (report.proof.checks[0].name, report.proof.checks[0].status) == ("start", "failed")
-    assert store.remembered(tmp_path, report.proof.digest).verdict == "failed"
+    assert store.remembered(own.home, report.proof.digest).verdict == "failed"
 
 
 def test_the_hosts_rocm_decides_nothing_when_it_is_missing_or_broken(project, tmp_path):
@@ -134,6 +134,13 @@ def test_the_hosts_rocm_decides_nothing_when_it_is_missing_or_broken(project, tm
         ("rm lib/libMIOpen.so", "libMIOpen.so is missing: JAX needs it", ["lib/libMIOpen.so"]),
         ("truncate -s 200 lib/libamdhip64.so.6", "libamdhip64.so.6 is cut off", ["lib/libamdhip64.so.6"]),
         ("rm llvm/bin/ld.lld", "unable to find ld.lld", ["llvm/bin/ld.lld"]),
+        (
+            "mkdir -p bin; echo >bin/hipconfig",
+            "sh: /opt/rocm/bin/hipconfig: Permission denied",
+            ["bin/hipconfig"],
+        ),
+        ("ln -s gone lib/tuning.db", "cannot open /opt/rocm/lib/tuning.db.", ["lib/tuning.db"]),
+        ("true", "sh: /opt/rocm/bin/misspelt: not found", []),
         ("rm -r amdgcn", "ROCm's bitcode is missing", ["amdgcn/bitcode/ocml.bc"]),
     ],
 )
