@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli.help import PlainCommand, PlainGroup
-from orchestrator.errors import Cancelled, OrchError, from_os_error
+from orchestrator.errors import Cancelled, InputError, OrchError, from_os_error
 from orchestrator.report.console import show_error
 from orchestrator.report.output import prepare_standard_streams
 
@@ -90,6 +90,8 @@ def main() -> None:
         error: OrchError = Cancelled()
     except OSError as failure:
         error = from_os_error(failure)
+    except RecursionError:
+        error = InputError("a file or a directory is nested too deeply", fix="flatten it, or leave it out")
     except OrchError as failure:
         error = failure
     finally:

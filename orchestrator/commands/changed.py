@@ -54,8 +54,9 @@ def _edited_since(revision: str, file: Path, variants: Sequence[Variant]) -> set
         ["git", "show", "--end-of-options", f"{revision}:./{file.name}"], cwd=file.parent, capture=True
     )
     # The copy is beside the file, because its paths are relative.
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=file.parent, prefix=".matrix-") as copy:
-        print(old.stdout, file=copy, flush=True)
+    with tempfile.NamedTemporaryFile("wb", dir=file.parent, prefix=".matrix-") as copy:
+        copy.write(os.fsencode(old.stdout))
+        copy.flush()
         try:
             before = {variant.id: variant for variant in matrix.load(Path(copy.name)).variants}
         except InputError:

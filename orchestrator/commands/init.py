@@ -10,10 +10,10 @@ from orchestrator.errors import InputError
 from orchestrator.host import files
 from orchestrator.matrix.starter import starter
 
-# Images take gigabytes, so they belong neither in git nor in Docker's build context.
+# Images take gigabytes, so they do not belong in Docker's build context. A build hides them from git.
 _IGNORED = {
-    ".gitignore": ("/images/", "/containers/scripts/ca-bundle.pem", "/containers/scripts/secrets.env"),
-    ".dockerignore": ("images",),
+    ".gitignore": ("/containers/scripts/ca-bundle.pem", "/containers/scripts/secrets.env"),
+    ".dockerignore": ("images/*.sif",),
 }
 
 

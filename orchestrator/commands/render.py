@@ -10,6 +10,7 @@ from orchestrator.commands.selection import Selector
 from orchestrator.commands.site_variants import rendered_for_sites
 from orchestrator.errors import InputError
 from orchestrator.host import snapshot
+from orchestrator.host.project_outputs import DEFINITION, DOCKERFILE
 from orchestrator.model.recipe import Recipe
 from orchestrator.model.variant import Variant
 from orchestrator.render import tree
@@ -40,7 +41,9 @@ def render(selector: Selector, *, check: bool = False) -> RenderReport:
     pinned = [(plan, plan.pinned()) for plan in map(selection.plan, variants) if not plan.variant.build_file]
     if is_whole:
         shared += tree.remove_unused_scripts(root, (recipe for _, recipe in pinned), write=write)
-        shared += tree.remove_orphans(root, {plan.variant.id for plan, _ in pinned}, write=write)
+        in_use = {plan.variant.id for plan, _ in pinned}
+        in_use |= {Path(variant.build_file).parent.name for variant in variants if variant.build_file}
+        shared += tree.remove_orphans(root, in_use, write=write)
     results, changed = [], list(shared)
     for plan, recipe in pinned:
         variant = plan.variant
@@ -51,8 +54,8 @@ def render(selector: Selector, *, check: bool = False) -> RenderReport:
                 variant=variant,
                 status="current" if not (own or shared) else "stale" if check else "written",
                 locked=recipe is not plan.recipe,
-                dockerfile=directory / tree.DOCKERFILE,
-                definition=directory / tree.DEFINITION,
+                dockerfile=directory / DOCKERFILE,
+                definition=directory / DEFINITION,
             )
         )
         changed += own
@@ -83,7 +86,7 @@ def render_standalone(selector: Selector, directory: Path) -> RenderReport:
     recipe = plan.pinned()
     require_files(plan.variant, recipe)
     write_standalone(directory, plan.variant, recipe)
-    dockerfile, definition = (directory.absolute() / name for name in (tree.DOCKERFILE, tree.DEFINITION))
+    dockerfile, definition = (directory.absolute() / name for name in (DOCKERFILE, DEFINITION))
     result = RenderedVariant(
         variant=plan.variant,
         status="written",

@@ -12,11 +12,13 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from orchestrator.errors import InputError, Where
 from orchestrator.host import files, snapshot
 from orchestrator.host.machine import Host
 
 _WORTH_REMEMBERING = 4 << 20
 _MANY_FILES = 100
+_MAX_DEPTH = 200
 # File timestamps can be coarse, so a file this recent can change again without changing its stamp.
 _SETTLING_SECONDS = 2
 
@@ -37,7 +39,8 @@ def of_path(path: Path, host: Host, only: Sequence[str] | None = None) -> str:
     that were too recent for their status to tell are read.
     """
     key = ("digest", os.path.realpath(path), None if only is None else tuple(only))
-    return snapshot.shared(key, lambda: _of_path(os.fspath(path), host, only))
+    with snapshot.sharing():
+        return snapshot.shared(key, lambda: _of_path(os.fspath(path), host, only))
 
 
 def _of_path(root: str, host: Host, only: Sequence[str] | None) -> str:
@@ -58,18 +61,28 @@ def _of_path(root: str, host: Host, only: Sequence[str] | None) -> str:
                 remember(digest, {name: unsettled[name] for name in recent})
             return str(digest)
 
+    entries = contents(Path(root), host, only)
+    digest = of(entries)
+    if len(found) >= _MANY_FILES:
+        names = set(recent)
+        remember(digest, {name: text for name, _, text in entries if name in names})
+    return digest
+
+
+def contents(path: Path, host: Host, only: Sequence[str] | None = None) -> list[tuple[str, int, str]]:
+    """Return each name and mode that `statuses` lists, with a file's digest or a link's target."""
+    root = os.fspath(path)
+
     def content(name: str, mode: int, size: int) -> str:
         if stat.S_ISREG(mode):
             is_large = size >= _WORTH_REMEMBERING
             return of_file(Path(root + name), host) if is_large else _of_small_file(root + name)
         return os.readlink(root + name) if stat.S_ISLNK(mode) else ""
 
-    entries = [(name, mode, content(name, mode, size)) for name, mode, size, *_ in found]
-    digest = of(entries)
-    if len(found) >= _MANY_FILES:
-        names = set(recent)
-        remember(digest, {name: text for name, _, text in entries if name in names})
-    return digest
+    def read() -> list[tuple[str, int, str]]:
+        return [(name, mode, content(name, mode, size)) for name, mode, size, *_ in statuses(root, only)]
+
+    return snapshot.shared(("contents", os.path.realpath(root), None if only is None else tuple(only)), read)
 
 
 def statuses(root: str, only: Sequence[str] | None = None) -> list[Status]:
@@ -89,6 +102,7 @@ def _statuses(root: str, only: Sequence[str] | None) -> list[Status]:
     def visit(name: str, s: os.stat_result) -> None:
         found.append((name, s.st_mode, s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns))
         if stat.S_ISDIR(s.st_mode):
+            check_depth(Path(root), name.count("/"))
             directory = os.open(root + name, os.O_RDONLY | os.O_DIRECTORY)
             try:
                 for child in sorted(os.listdir(directory)):
@@ -99,6 +113,16 @@ def _statuses(root: str, only: Sequence[str] | None) -> list[Status]:
 
     visit("", os.stat(root))
     return found
+
+
+def check_depth(top: Path, depth: int) -> None:
+    """Raise if a directory is too far below `top` for the programs that copy and remove trees."""
+    if depth > _MAX_DEPTH:
+        raise InputError(
+            f"this has directories that are nested more than {_MAX_DEPTH} deep",
+            fix="remove them, or list them in .dockerignore",
+            where=Where(str(top)),
+        )
 
 
 def _of_small_file(path: str) -> str:

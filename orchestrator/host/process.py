@@ -105,7 +105,7 @@ def run(
                     selector.unregister(key.fileobj)
             if ended and not ready:
                 lines.feed(b"")
-                return Completed(_status(child.wait()), tuple(lines.tail), stdout.decode(errors="replace"))
+                return Completed(_status(child.wait()), tuple(lines.tail), os.fsdecode(bytes(stdout)))
 
 
 def attach(argv: Argv, *, env: Mapping[str, str] | None = None) -> int:

@@ -17,8 +17,9 @@ _LISTINGS: ContextVar[dict[Hashable, Any] | None] = ContextVar("listings", defau
 
 @contextlib.contextmanager
 def sharing() -> Iterator[None]:
-    """Make each listing only once in this thread, until `refresh` is called."""
-    token = _LISTINGS.set({})
+    """Make each listing only once in this thread, until `refresh` is called. These blocks can be nested."""
+    outer = _LISTINGS.get()
+    token = _LISTINGS.set({} if outer is None else outer)
     try:
         yield
     finally:

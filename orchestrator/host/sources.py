@@ -1,134 +1,44 @@
-"""Decides which of the user's files a Copy takes, from the ignore files."""
+"""Decides which of the user's files a Copy takes."""
 
 from __future__ import annotations
 
 import os
-import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from orchestrator.errors import InputError, Where
-from orchestrator.host import process, snapshot
+from orchestrator.host import digests, snapshot
+from orchestrator.host.git import Checkout
+from orchestrator.host.ignore_files import DockerIgnore as DockerIgnore
+from orchestrator.host.ignore_files import GitIgnore
+from orchestrator.host.project_outputs import CONTAINERS, IMAGES, ProjectOutputs
 from orchestrator.model.recipe import Copy
-from orchestrator.parsing import textfile
 
 CHANGED_FIX = "build again; if the build's log or a job's output is written there, list it in .dockerignore"
 
-# What orch writes beside the matrix file, and that file itself, which may hold tokens.
-_ORCHS_OWN = ("images", "containers", "matrix.yaml", "matrix.yml")
-_NEVER = (".git", ".pixi", "__pycache__")
+# These are left out of a whole project, so that ignoring one more file does not change the image.
+IGNORE_FILES = (".dockerignore", ".gitignore")
+_MATRIX_FILES = ("matrix.yaml", "matrix.yml")  # They may hold tokens, and their `tests` are not in the image.
+_CACHES = (".pixi", "__pycache__")
 _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
 
 
-class DockerIgnore:
-    """The patterns that can affect `source`, from the .dockerignore of `directory` or from `file`."""
+@dataclass(frozen=True)
+class Listing:
+    """The contents of a copied directory, as sorted paths relative to it."""
 
-    def __init__(self, directory: Path, source: Path, file: Path | None = None) -> None:
-        self._directory = directory
-        self.patterns = []
-        if lines := _lines(file := file or directory / ".dockerignore"):
-            from docker.utils.build import Pattern  # slow to import
-            from docker.utils.fnmatch import fnmatchcase
-
-            for number, line in enumerate(lines, 1):
-                try:
-                    for part in () if line.startswith("#") else (line, *line.split("/")):
-                        fnmatchcase("", part)
-                except re.error as error:
-                    fix, where = "correct it, or remove it", Where(str(file), number)
-                    raise InputError(f"this is not a pattern: {error.msg}", fix=fix, where=where) from None
-            every = (Pattern(line.strip()) for line in lines if not line.startswith("#"))
-            self.patterns = [each for each in every if each.dirs and self._overlaps(each.dirs, source)]
-
-    def _overlaps(self, pattern: Sequence[str], path: Path) -> bool:
-        """Return whether a pattern can match the path, or anything above or below it."""
-        from docker.utils.fnmatch import fnmatchcase
-
-        for wanted, name in zip(pattern, path.relative_to(self._directory).parts, strict=False):
-            if "**" in wanted:
-                break
-            if not fnmatchcase(name, wanted):
-                return False
-        return True
-
-    def ignores(self, path: Path) -> bool:
-        if not self.patterns:
-            return False
-        # The SDK's own matcher ignores case, and Docker does not.
-        from docker.utils.fnmatch import fnmatchcase
-
-        relative = path.relative_to(self._directory)
-        names = [str(name) for name in (relative, *relative.parents)[:-1]]
-        for pattern in reversed(self.patterns):
-            if any(fnmatchcase(name, pattern.cleaned_pattern) for name in names):
-                return not pattern.exclusion
-        return False
-
-    def ignores_all(self, directory: Path) -> bool:
-        excepted = any(each.exclusion and self._overlaps(each.dirs, directory) for each in self.patterns)
-        return not excepted and self.ignores(directory)
-
-
-class _GitIgnore:
-    """The .gitignore files at and below `root`, and those above it in a repository that tracks the project.
-
-    As in git, they do not apply to files that it tracks.
-    """
-
-    def __init__(self, root: Path, source: Path) -> None:
-        self._root = root
-        self._checks: dict[Path, Callable[[str], bool | None]] = {}
-        self._tracked: set[Path] = set()
-        if shutil.which("git"):
-            argv = ["git", "ls-files", "-z", "--cached", "--ignored", "--exclude-per-directory=.gitignore"]
-            names = filter(None, process.run(argv, cwd=source, capture=True).stdout.split("\0"))
-            self._tracked = {place for name in names for place in (source / name, *(source / name).parents)}
-            argv = ["git", "ls-files", "-z", "--full-name", "--", "pyproject.toml", "setup.py"]
-            if name := process.run(argv, cwd=source, capture=True).stdout.partition("\0")[0]:
-                top = (source, *source.parents)[: name.count("/") + 1][-1]
-                self._root = top if root.is_relative_to(top) else root
-        self._ignored: set[Path] = set()
-
-    def _check(self, directory: Path) -> Callable[[str], bool | None]:
-        from pathspec import GitIgnoreSpec
-
-        def is_valid(line: str) -> bool:
-            try:
-                return bool(GitIgnoreSpec.from_lines([line]))
-            except (ValueError, re.error):  # git skips such a pattern
-                return False
-
-        if directory not in self._checks:
-            spec = GitIgnoreSpec.from_lines(filter(is_valid, _lines(directory / ".gitignore")))
-            # A file's name need not be UTF-8, which some of pathspec's matchers require.
-            self._checks[directory] = lambda name: (
-                spec.check_file(name.encode(errors="replace").decode()).include
-            )
-        return self._checks[directory]
-
-    def ignores(self, path: Path, is_directory: bool) -> bool:
-        """Return whether git ignores a path. Call this for a directory before its contents."""
-        above = (directory for directory in path.parents if directory.is_relative_to(self._root))
-        suffix = "/" if is_directory else ""
-        answers = (self._check(each)(f"{path.relative_to(each)}{suffix}") for each in above)
-        if path.parent in self._ignored or next((each for each in answers if each is not None), False):
-            self._ignored.add(path)
-        return path in self._ignored and path not in self._tracked
-
-
-def _lines(path: Path) -> list[str]:
-    return textfile.read(path).split("\n") if os.path.isfile(path) else []
-
-
-def _is_clutter(path: Path, root: Path) -> bool:
-    own = path.parent == root and (path.name in _ORCHS_OWN or path.suffix == ".sif")
-    return own or path.name in _NEVER or any(os.path.exists(path / name) for name in _ENVIRONMENT_MARKERS)
+    taken: tuple[str, ...]  # with each directory before its contents
+    git_ignored: tuple[str, ...]  # without the contents of ignored directories
 
 
 def is_whole(step: Copy) -> bool:
-    """Return whether a Copy takes a whole project, which has more left out than .dockerignore names."""
-    return step.is_project or step.source == "."
+    """Return whether a Copy takes a whole project, which has more left out than .dockerignore names.
+
+    The directories that the user shares with orch count as projects, so that orch's files stay out.
+    """
+    return step.is_project or step.source in (".", IMAGES, CONTAINERS)
 
 
 def is_filtered(root: Path, step: Copy) -> bool:
@@ -145,43 +55,112 @@ def is_ignored(root: Path, step: Copy) -> bool:
     return ignore.ignores_all(source) if source.is_dir() else not step.is_project and ignore.ignores(source)
 
 
-def walk(root: Path, step: Copy) -> Iterator[Path]:
-    """Yield what a Copy of a directory takes, in sorted order, without the directories that hold files."""
-    source = root / step.source
-    places = dict.fromkeys((root, source) if step.is_project else (root,))
-    docker = [DockerIgnore(place, source) for place in places]
-    real = root.resolve()  # Only this shows the directories above it.
-    git = _GitIgnore(real, real / step.source) if step.is_project else None
-
-    def visit(directory: Path) -> Iterator[Path]:
-        for path in sorted(directory.iterdir()):
-            is_directory = path.is_dir() and not path.is_symlink()
-            if is_whole(step) and _is_clutter(path, root):
-                continue
-            if git and git.ignores(real / path.relative_to(root), is_directory):
-                continue
-            is_leaf = path.is_symlink() or path.is_file()  # not a socket or a pipe
-            if is_directory and not any(each.ignores_all(path) for each in docker):
-                is_leaf = not git  # git has no empty directories
-                for inner in visit(path):
-                    is_leaf = False
-                    yield inner
-            if is_leaf and not any(each.ignores(path) for each in docker):
-                yield path
-
-    return visit(source)
-
-
 def selection(root: Path, step: Copy) -> tuple[str, ...] | None:
     """Return the sorted paths that a Copy takes, relative to its source, or None if it takes everything."""
-    if not is_filtered(root, step):
-        return None
-    return snapshot.shared(("selection", root, step.source, step.is_project), lambda: _selected(root, step))
+    return listing(root, step).taken if is_filtered(root, step) else None
 
 
-def _selected(root: Path, step: Copy) -> tuple[str, ...]:
-    leaves = (PurePosixPath(path.relative_to(root / step.source)) for path in walk(root, step))
-    return tuple(map(str, sorted({path for leaf in leaves for path in (leaf, *leaf.parents)[:-1]})))
+def listing(root: Path, step: Copy) -> Listing:
+    """List the directory that a Copy takes."""
+    key = ("listing", root, step.source, step.is_project)
+    return snapshot.shared(key, lambda: _Walk(root.resolve(), step).listing())
+
+
+class _GitRules:
+    """What git ignores in one working tree or, outside a checkout, what the .gitignore files name."""
+
+    def __init__(self, root: Path, directory: Path) -> None:
+        self.checkout = Checkout.at(directory)
+        self._directory = directory
+        if self.checkout:
+            self._ignored = set(map(directory.joinpath, self.checkout.ignored()))
+        else:
+            # A directory that the user has named is copied, even if the files above it ignore it.
+            above = GitIgnore(root)
+            places = (directory, *directory.parents)
+            is_hidden = any(above.ignores(place, True) for place in places if root in place.parents)
+            self._files = GitIgnore(directory) if is_hidden else above
+
+    def ignores(self, path: Path, is_directory: bool) -> bool:
+        return path in self._ignored if self.checkout else self._files.ignores(path, is_directory)
+
+    def tracks(self, path: Path) -> bool:
+        """Return whether git tracks a file, or anything in a directory."""
+        name = str(path.relative_to(self._directory))
+        tracked = self.checkout.tracked if self.checkout else ()
+        return name in tracked or any(other.startswith(f"{name}/") for other in tracked)
+
+
+class _Walk:
+    def __init__(self, root: Path, step: Copy) -> None:
+        self._root = root
+        self._step = step
+        self._source = root / step.source
+        places = dict.fromkeys((root, self._source) if step.is_project else (root,))
+        self._docker = [DockerIgnore(place, self._source) for place in places]
+        self._outputs = ProjectOutputs(root)
+        self._git_ignored: list[Path] = []
+
+    def listing(self) -> Listing:
+        git = self._rules(self._source) if is_whole(self._step) else None
+        leaves = [PurePosixPath(path.relative_to(self._source)) for path in self._leaves(self._source, git)]
+        taken = sorted({path for leaf in leaves for path in (leaf, *leaf.parents)[:-1]})
+        ignored = (path.relative_to(self._source) for path in self._git_ignored)
+        return Listing(tuple(map(str, taken)), tuple(map(str, ignored)))
+
+    def _rules(self, directory: Path) -> _GitRules:
+        rules = _GitRules(self._root, directory)
+        for name in rules.checkout.submodules if rules.checkout else ():
+            path = directory / name
+            if path.is_dir() and not any(path.iterdir()) and not self._docker_ignores_all(path):
+                raise InputError(
+                    "this git submodule is not checked out, so the image would lack its files",
+                    fix="run 'git submodule update --init --recursive', or list it in .dockerignore",
+                    where=Where(str(path)),
+                )
+        return rules
+
+    def _leaves(self, directory: Path, git: _GitRules | None) -> Iterator[Path]:
+        """Yield the files, symlinks and empty directories to copy. `git` is given for a whole project."""
+        digests.check_depth(self._source, len(directory.parts) - len(self._source.parts))
+        for entry in sorted(os.scandir(directory), key=lambda entry: entry.name):
+            path, is_directory = directory / entry.name, entry.is_dir(follow_symlinks=False)
+            if self._docker_ignores_all(path) if is_directory else self._docker_ignores(path):
+                continue
+            if git and self._is_clutter(path, is_directory, git):
+                continue
+            if git and git.ignores(path, is_directory):
+                self._git_ignored.append(path)
+            elif is_directory:
+                yield from self._directory_leaves(path, git)
+            elif entry.is_symlink() or entry.is_file():  # not a socket or a pipe
+                yield path
+
+    def _directory_leaves(self, directory: Path, git: _GitRules | None) -> list[Path]:
+        is_repository = git and os.path.lexists(directory / ".git")
+        leaves = list(self._leaves(directory, self._rules(directory) if is_repository else git))
+        if leaves or self._docker_ignores(directory):
+            return leaves
+        # git has no empty directories, so a clone would lack them.
+        if git and (git.checkout or self._step.is_project or any(directory.iterdir())):
+            return []
+        return [directory]
+
+    def _is_clutter(self, path: Path, is_directory: bool, git: _GitRules) -> bool:
+        if path.name == ".git" or path in self._outputs:
+            return True
+        if path.parent == self._root and (path.name in _MATRIX_FILES or path.suffix == ".sif"):
+            return True
+        if not is_directory:
+            return path.name in IGNORE_FILES and path.parent in (self._root, self._source)
+        is_environment = any(os.path.exists(path / name) for name in _ENVIRONMENT_MARKERS)
+        return path.name in _CACHES or (is_environment and not git.tracks(path))
+
+    def _docker_ignores(self, path: Path) -> bool:
+        return any(rules.ignores(path) for rules in self._docker)
+
+    def _docker_ignores_all(self, directory: Path) -> bool:
+        return any(rules.ignores_all(directory) for rules in self._docker)
 
 
 def copy_selection(source: Path, names: Sequence[str] | None, target: Path) -> Path:

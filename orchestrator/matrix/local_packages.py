@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +11,8 @@ from urllib.parse import unquote
 
 from orchestrator.errors import Where
 from orchestrator.facts.tables import load_table
-from orchestrator.host import digests, files, process
+from orchestrator.host import digests, files
+from orchestrator.host.git import Checkout
 from orchestrator.matrix import values
 from orchestrator.model.recipe import SOURCES, Copy
 from orchestrator.parsing import textfile
@@ -66,7 +66,7 @@ def compile_digest(path: Path) -> str:
     if not os.path.isdir(path):
         return "" if path.suffix == ".whl" else "archive"  # Its metadata digest covers all of it.
     text, patterns = build_settings(path), load_table("extensions")["detect"]
-    imports = rf"(?m)^\s*(from|import) +({'|'.join(patterns['frameworks'])})\b"
+    imports = rf"(?m)^[ \t]*(from|import) +({'|'.join(patterns['frameworks'])})\b"
     compiles = any(re.search(pattern, text) for pattern in (*patterns["settings"].values(), imports))
     return digests.of(text)[:32] if compiles else ""
 
@@ -89,22 +89,22 @@ def version_variables(directory: Path) -> tuple[tuple[str, str], ...]:
     names = [name for pattern, name in _VERSION_VARIABLES.items() if re.search(pattern, text)]
     if not names or os.path.exists(directory / "PKG-INFO"):
         return ()
-    argv = ["git", "describe", "--tags", "--abbrev=0", "--match=*[0-9]*"]
-    tag = process.run(argv, cwd=directory, capture=True).stdout if shutil.which("git") else ""
-    version = re.search(r"(?:^|[-_/v])(\d+(?:\.\d+)*(?:[.-]?(?:a|b|rc|post|dev)\.?\d+)*)$", tag.strip())
+    checkout = Checkout.at(directory)
+    tag = checkout.latest_tag() if checkout else None
+    version = re.search(r"(?:^|[-_/v])(\d+(?:\.\d+)*(?:[.-]?(?:a|b|rc|post|dev)\.?\d+)*)$", tag or "")
     return tuple((name, version[1] if version else "0.0.0") for name in names)
 
 
 def _dependency_texts(directory: Path) -> list[str]:
     """Return the build settings, and the lists of requirements that they may read."""
     text = build_settings(directory)
-    named = (directory / name for name in re.findall(r"[\w./-]{1,200}\.(?:txt|in)\b", text))
+    named = (directory / name for name in re.findall(r"(?<![\w./-])[\w./-]{1,200}\.(?:txt|in)\b", text))
     lists = {*named, *directory.glob("*requirements*.txt"), *directory.glob("requirements/*.txt")}
     return [text, *(textfile.read(each) for each in sorted(lists) if each.is_file())]
 
 
 def may_need_git(directory: Path) -> bool:
-    return any(re.search(r"git\+https?:|\{.*\bgit\s*=", text) for text in _dependency_texts(directory))
+    return any(re.search(r"git\+https?:|\{[^{\n]*\bgit *=", text) for text in _dependency_texts(directory))
 
 
 def metadata_digest(path: Path, node: Node) -> str:

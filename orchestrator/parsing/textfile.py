@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
 import re
+import stat
 from pathlib import Path
 
 from orchestrator.errors import InputError, Where
@@ -27,7 +29,10 @@ def fence_error(text: str, name: str) -> InputError | None:
 def read(path: Path, named_at: Where | None = None) -> str:
     """Return the file's text, with Unix line ends. `named_at` is the line that refers to the file."""
     try:
-        with path.open("rb") as stream:
+        # Without O_NONBLOCK, opening a named pipe would wait for a writer.
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as stream:
+            if not stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
+                raise InputError(f"{path} is not a regular file", fix="save it as a file", where=named_at)
             data = stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(

@@ -3,34 +3,34 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from orchestrator.host import files
+from orchestrator.errors import InputError, Where
+from orchestrator.host import files, project_outputs
+from orchestrator.host.project_outputs import CONTAINERS, SCRIPTS, is_rendered, signed
+from orchestrator.host.project_outputs import DEFINITION as DEFINITION
+from orchestrator.host.project_outputs import DOCKERFILE as DOCKERFILE
 from orchestrator.model import scripts, shell
 from orchestrator.model.command import Command
 from orchestrator.model.recipe import Recipe
-from orchestrator.render import context, file_lists
+from orchestrator.render import file_lists
 from orchestrator.render.definition import definition, scripts_used
 from orchestrator.render.dockerfile import dockerfile
 from orchestrator.render.stages import stock_stages
 
-DOCKERFILE = "Dockerfile"
-DEFINITION = "apptainer.def"
-
-# Earlier releases wrote these. The next render removes them.
-_OLD_SIGNATURE = "Written by 'orch render'"
+# Earlier releases wrote files with these names. The next render removes them.
 _OLD_FILE_NAMES = re.compile(r"(builder-)?(conda|(stack|extra)(-constraints)?)\.txt")
-_OLD_SCRIPTS = ("prelude", "conda-install", "conda_client.py", "inventory")
 
 
 def scripts_directory(root: Path) -> Path:
-    return root / "containers" / "scripts"
+    return root / CONTAINERS / SCRIPTS
 
 
 def variant_directory(root: Path, variant_id: str) -> Path:
-    return root / "containers" / variant_id
+    return root / CONTAINERS / variant_id
 
 
 def variant_files(variant_id: str, recipe: Recipe, root: Path, *, standalone: bool = False) -> dict[str, str]:
@@ -40,7 +40,8 @@ def variant_files(variant_id: str, recipe: Recipe, root: Path, *, standalone: bo
     }
     for stage in recipe.stages:
         for action in shell.actions(recipe, stage):
-            rendered |= action.files if isinstance(action, Command) else {}
+            if isinstance(action, Command):
+                rendered |= {name: signed(text) for name, text in action.files.items()}
     lists = file_lists.filtered(recipe, root)
     return rendered | {name: file_lists.text(step, root) for name, step in lists.items()}
 
@@ -48,22 +49,28 @@ def variant_files(variant_id: str, recipe: Recipe, root: Path, *, standalone: bo
 def variant_scripts(recipe: Recipe) -> dict[str, str]:
     """Return the helper scripts that a variant's Dockerfile and def copy, by name."""
     stages = stock_stages(recipe)
-    return {name: text for _, steps, _ in stages for name, text in scripts_used(steps).items()}
+    return {name: signed(text) for _, steps, _ in stages for name, text in scripts_used(steps).items()}
 
 
 def update_variant(root: Path, variant_id: str, recipe: Recipe, *, write: bool = True) -> list[Path]:
     """Write a variant's files and the scripts that it uses. Return the files that were out of date."""
     directory = variant_directory(root, variant_id)
+    wanted_files = variant_files(variant_id, recipe, root)
+    wanted_scripts = variant_scripts(recipe)
+    _require_rendered(directory, wanted_files, "move it, or give the image another name")
+    _require_rendered(scripts_directory(root), wanted_scripts, "move it, or rename it")
     return [
-        *_update(directory, variant_files(variant_id, recipe, root), _rendered_in(directory), write=write),
-        *_update(scripts_directory(root), variant_scripts(recipe), (), write=write, executable=True),
+        *_update(directory, wanted_files, _rendered_in(directory), write=write),
+        *_update(scripts_directory(root), wanted_scripts, (), write=write, executable=True),
     ]
 
 
 def update_scripts(root: Path, *, write: bool = True) -> list[Path]:
     """Update the scripts that the project already has, and remove those that no build uses any longer."""
     present = _scripts_in(root)
-    wanted = {path.name: scripts.texts()[path.name] for path in present if path.name not in _OLD_SCRIPTS}
+    wanted = {
+        path.name: signed(scripts.texts()[path.name]) for path in present if path.name in scripts.texts()
+    }
     return _update(scripts_directory(root), wanted, present, write=write, executable=True)
 
 
@@ -76,32 +83,42 @@ def remove_unused_scripts(root: Path, recipes: Iterable[Recipe], *, write: bool 
 
 def remove_orphans(root: Path, known_ids: Collection[str], *, write: bool = True) -> list[Path]:
     """Remove the rendered files, but not the locks, of variants that the matrix no longer has."""
-    found = []
-    for directory in sorted(path.parent for path in root.glob(f"containers/*/{DOCKERFILE}")):
-        if directory.name not in known_ids:
-            found += _update(directory, {}, _rendered_in(directory), write=write)
+    removed = []
+    for path in sorted(root.glob(f"{CONTAINERS}/*/{DOCKERFILE}")):
+        directory = path.parent
+        # A copy that the user has made of a variant's directory names the original.
+        names_itself = re.search(rf"^# +(id=)?{re.escape(directory.name)}\s*$", _text(path) or "", re.M)
+        if names_itself and directory.name not in known_ids:
+            removed += _update(directory, {}, _rendered_in(directory), write=write)
             if write:
                 with contextlib.suppress(OSError):
                     directory.rmdir()
-    return found
+    return removed
+
+
+def _require_rendered(directory: Path, names: Iterable[str], fix: str) -> None:
+    for path in map(directory.joinpath, names):
+        if os.path.lexists(path) and not is_rendered(path):
+            message = "orch writes a file of this name, and will not replace one that it did not write"
+            raise InputError(message, fix=fix, where=Where(str(path)))
 
 
 def _scripts_in(root: Path) -> list[Path]:
-    paths = (scripts_directory(root) / name for name in sorted({*scripts.texts(), *_OLD_SCRIPTS}))
-    return [path for path in paths if path.exists()]
+    names = sorted({*scripts.texts(), *project_outputs.released_script_names()})
+    return list(filter(is_rendered, map(scripts_directory(root).joinpath, names)))
 
 
 def _rendered_in(directory: Path) -> list[Path]:
-    """Return the files that an earlier render wrote. A file with any other name belongs to the user."""
-    text = _text(directory / DOCKERFILE) or ""
-    if context.SIGNATURE in text:
-        names = shell.FILE_NAMES
-    elif _OLD_SIGNATURE in text:
-        names = _OLD_FILE_NAMES
-    else:
-        return []
-    paths = sorted(directory.iterdir())
-    return [path for path in paths if path.name in (DOCKERFILE, DEFINITION) or names.fullmatch(path.name)]
+    """Return the files that an earlier render wrote. A copy under another name belongs to the user."""
+    return [
+        path for path in sorted(directory.glob("*")) if _is_rendered_name(path.name) and is_rendered(path)
+    ]
+
+
+def _is_rendered_name(name: str) -> bool:
+    return name in (DOCKERFILE, DEFINITION) or bool(
+        shell.FILE_NAMES.fullmatch(name) or _OLD_FILE_NAMES.fullmatch(name)
+    )
 
 
 def _update(
@@ -115,15 +132,17 @@ def _update(
     extra = [path for path in present if path.name not in wanted]
     changed = {name: text for name, text in wanted.items() if _text(directory / name) != text}
     if write:
-        if changed:
-            files.write_all(directory, changed, executable=executable)
         for path in extra:
             path.unlink(missing_ok=True)
+        if changed:
+            # The Dockerfile is last, because it shows that an earlier release wrote the other files.
+            in_order = dict(sorted(changed.items(), key=lambda item: item[0] == DOCKERFILE))
+            files.write_all(directory, in_order, executable=executable)
     return [*(directory / name for name in changed), *extra]
 
 
 def _text(path: Path) -> str | None:
     try:
         return path.read_bytes().decode(errors="replace")
-    except FileNotFoundError:
+    except (FileNotFoundError, IsADirectoryError):
         return None

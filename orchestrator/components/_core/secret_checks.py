@@ -1,40 +1,47 @@
-"""Warns about likely secrets in the places from which they would reach the rendered files or the image."""
+"""Finds likely secrets in the places from which they would reach the rendered files or the image."""
 
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import itertools
 import os
 import re
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Literal
 
+from orchestrator.errors import OrchError, Where
 from orchestrator.host import files, sources
+from orchestrator.host.git import Checkout
 from orchestrator.model import secrets
 from orchestrator.model.findings import Finding
-from orchestrator.model.recipe import Copy
 from orchestrator.model.variant import Variant
 
 # These limits keep `orch check` fast on a large data directory.
-_MAX_FILES = 2_000
+_SAMPLED_FILES = 2_000
 _MAX_BYTES = 100_000
 _MAX_NAMED = 5
 
 _PRIVATE_KEY = re.compile(r"^-----BEGIN [A-Z ]*PRIVATE KEY-----$", re.M)
-_ASSIGNMENT = re.compile(r"""([\w-]+)\s*=\s*["']?([^\s"';]+)""")
+_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)\s*=\s*["']?([^\s"';]+)""")
 _IN_A_COMMAND = re.compile(r"""(?:\bBearer|--token|--password|PRIVATE-TOKEN:)[ =]["']?[^\s$"'-]\S{5}""")
 _IN_A_NETRC = re.compile(r"\bpassword\s+\S")
 _SETTINGS_FILE = re.compile(r"(.*\.)?env(\.(?!example|sample|template).*)?|\.pypirc|credentials")
+_SECRET_FILE = re.compile(
+    r"(^|[\W_])(secrets?|token|passwo?r?d|credentials?|(api_?)?keys?|pem)($|[\W_])|^id_", re.I
+)
+_CODE_OR_SETTINGS = re.compile(r"^\.|^config|env\b|\.(py|ipynb|sh|sbatch|slurm|ya?ml|toml|cfg|ini|conf)$")
+_SOURCE = "anyone who can read an image can read everything in it"
 
 
 def check(variant: Variant, own_files: Iterable[Path] = ()) -> Iterator[Finding]:
     """`own_files` are those that the user's definition file or Dockerfile copies."""
 
     def warning(key: str, message: str, fix: str) -> Finding:
-        where = variant.where.get(key) or variant.where.get("")
-        source = "anyone who can read an image can read everything in it"
-        return Finding(level="warning", message=f"{where}: {message}", fix=fix, source=source)
+        return Finding(level="warning", message=f"{_place(variant, key)}: {message}", fix=fix, source=_SOURCE)
 
     published = "seems to hold a secret, which would be in the rendered files and the image"
     for env in variant.env:
@@ -62,14 +69,7 @@ def check(variant: Variant, own_files: Iterable[Path] = ()) -> Iterator[Finding]
         if _has_token(command) or _IN_A_COMMAND.search(command) or _assigns_secret(command):
             fix = 'put the login in ~/.netrc, which git and curl --netrc-file "$NETRC" read in a build'
             yield warning("run", f"command {number} under 'run' {published}", fix)
-    steps = (*variant.copy, *(package.copy for package in variant.projects if package.install))
-    copied = itertools.chain(own_files, *(_files(variant.root, step) for step in steps))
-    suspects = (path for path in itertools.islice(copied, _MAX_FILES) if _is_suspect(path))
-    for path in itertools.islice(suspects, _MAX_NAMED):
-        name = os.path.relpath(path, variant.root)
-        message = f"{name} seems to hold a secret, and would be copied into the image"
-        how = "leave it out of %files" if variant.definition else "list it in .dockerignore"
-        yield warning("copy", message, f"{how}, or write ${{NAME}} in place of the secret")
+    yield from itertools.islice(_check_files(variant, own_files), _MAX_NAMED)
     for requirement in variant.pip:
         if "git+ssh://" in requirement:
             yield Finding(
@@ -97,23 +97,72 @@ def _assigns_secret(text: str) -> bool:
     return any(_is_secret_setting(name, value) for name, value in _ASSIGNMENT.findall(text))
 
 
-def _files(root: Path, step: Copy) -> Iterator[Path]:
-    with contextlib.suppress(OSError):  # A build reports what it cannot read.
-        yield from sources.walk(root, step) if (root / step.source).is_dir() else [root / step.source]
+def _place(variant: Variant, key: str) -> Where | None:
+    return variant.where.get(key) or variant.where.get("")
 
 
-def _is_suspect(path: Path) -> bool:
-    small = os.path.isfile(path) and not path.is_symlink() and path.stat().st_size <= _MAX_BYTES
-    return small and _holds_secret(path, files.stamp(path))
+class _Evidence(enum.Enum):
+    NONE = enum.auto()
+    WEAK = enum.auto()  # documentation and tests can look the same
+    STRONG = enum.auto()
 
 
-@functools.lru_cache(maxsize=_MAX_FILES)
-def _holds_secret(path: Path, stamp: str) -> bool:
+def _check_files(variant: Variant, own_files: Iterable[Path]) -> Iterator[Finding]:
+    """Refuse a secret that a copy would take unnoticed. Only warn of one that the user named or committed."""
+    findings = [_file_finding(variant, path, "warning") for path, _ in _suspects(own_files)]
+    for step in (*variant.copy, *(package.copy for package in variant.projects if package.install)):
+        source = variant.root / step.source
+        with contextlib.suppress(OSError, OrchError):  # A build reports what it cannot list.
+            names = sources.listing(variant.root, step).taken if source.is_dir() else ("",)
+            for path, evidence in _suspects(map(source.joinpath, names)):
+                is_unnoticed = evidence is _Evidence.STRONG and path != source and not _is_tracked(path)
+                findings.append(_file_finding(variant, path, "error" if is_unnoticed else "warning"))
+    yield from sorted(findings, key=lambda finding: finding.level != "error")
+
+
+def _file_finding(variant: Variant, path: Path, level: Literal["warning", "error"]) -> Finding:
+    name = os.path.relpath(path, variant.root)
+    message = f"{name} seems to hold a secret, and would be copied into the image"
+    how = "leave it out of %files" if variant.definition else "list it in .dockerignore"
+    fix = f"{how}, or write ${{NAME}} in place of the secret"
+    if level == "error":
+        fix += "; if it belongs in the image, commit it to git, or name the file itself under 'copy'"
+    return Finding(level=level, message=f"{_place(variant, 'copy')}: {message}", fix=fix, source=_SOURCE)
+
+
+def _is_tracked(path: Path) -> bool:
+    checkout = Checkout.at(path.parent)
+    return bool(checkout and path.name in checkout.tracked)
+
+
+def _suspects(paths: Iterable[Path]) -> Iterator[tuple[Path, _Evidence]]:
+    """Yield the files that seem to hold a secret. Data files are only sampled, as they can be millions."""
+    sampled = 0
+    for path in paths:
+        status = path.lstat() if os.path.lexists(path) else None
+        if not (status and stat.S_ISREG(status.st_mode) and 0 < status.st_size <= _MAX_BYTES):
+            continue
+        is_private = not status.st_mode & 0o044 and bool(path.parent.stat().st_mode & 0o044)
+        if not (is_private or _CODE_OR_SETTINGS.search(path.name) or _SECRET_FILE.search(path.name)):
+            sampled += 1
+            if sampled > _SAMPLED_FILES:
+                continue
+        evidence = _evidence(path, files.stamp(path))
+        if is_private and _SECRET_FILE.search(path.name):
+            evidence = _Evidence.STRONG
+        if evidence is not _Evidence.NONE:
+            yield path, evidence
+
+
+@functools.lru_cache(maxsize=20_000)
+def _evidence(path: Path, stamp: str) -> _Evidence:
     """Read a file once for all the variants that copy it. `stamp` changes when the file does."""
     text = files.text_or_nothing(path)
-    return bool(
-        _has_token(text)
+    if (
+        secrets.has_known_token(text)
         or ("PRIVATE KEY" in text and _PRIVATE_KEY.search(text))
         or (path.name == ".netrc" and _IN_A_NETRC.search(text))
         or (_SETTINGS_FILE.fullmatch(path.name) and _assigns_secret(text))
-    )
+    ):
+        return _Evidence.STRONG
+    return _Evidence.WEAK if _has_token(text) else _Evidence.NONE

@@ -61,7 +61,8 @@ def test_an_environment_file_can_install_the_project(read, tmp_path):
             "pyproject.toml": '[project]\nname = "sample"\nversion = "1.0"\n',
             "environment.yml": "dependencies:\n- python=3.11\n- pip:\n  - -e .\n  - -r file:more.txt\n",
             "more.txt": "six\n",
-            "containers/a/lock.json": "",
+            "containers/a/lock.json": '{"format": 1, "machine": "x86_64"}',
+            "images/a.sif": "",
             "images/a.json": "",
         },
     )

@@ -8,8 +8,10 @@ from orchestrator.host.machine import Host
 from orchestrator.lock import pinning
 from orchestrator.lock.lockfile import StageLock
 from orchestrator.matrix import load
+from orchestrator.plan import Plan
 from orchestrator.render.tree import variant_files
-from tests.support.projects import write_matrix
+from tests.support.projects import commit, write_matrix
+from tests.support.python_projects import write_files
 
 T = "s3cr3tWordOf20Chars"
 
@@ -120,3 +122,21 @@ def test_a_likely_secret_gets_a_warning_that_names_a_safe_way(tmp_path, keys, fi
     findings = [each for each in components.check(read(tmp_path, **keys), {}) if each.level != "info"]
     assert [safe_way in each.fix for each in findings] == ([True] if safe_way else [])
     assert all("matrix.yaml:" in each.message and T not in repr(each) for each in findings)
+
+
+def test_an_unnoticed_secret_among_many_files_is_refused_unless_it_is_meant(tmp_path):
+    def levels(copy):
+        findings = Plan.of(read(tmp_path, copy=copy), {}).findings
+        return [
+            (finding.level, finding.message.split()[1]) for finding in findings if finding.level != "info"
+        ]
+
+    write_files(tmp_path, {f"app/data/{number}": "1" for number in range(2100)})
+    write_files(
+        tmp_path, {"app/secrets.env": f"API_TOKEN={T}", "app/wandb.key": "0123", "app/.env": "x" * 99_000}
+    )
+    (tmp_path / "app/wandb.key").chmod(0o600)
+    assert levels({"app": "/app"}) == [("error", "app/secrets.env"), ("error", "app/wandb.key")]
+    assert levels({"app/secrets.env": "/app/"}) == [("warning", "app/secrets.env")]
+    commit(tmp_path)
+    assert {level for level, _ in levels({"app": "/app"})} == {"warning"}

@@ -1,6 +1,7 @@
 """Users' files give the same text in every encoding and with any line ends."""
 
 import codecs
+import os
 
 import pytest
 
@@ -51,3 +52,9 @@ def test_a_file_that_is_not_unicode_is_refused_with_its_line(tmp_path, data):
     with pytest.raises(InputError, match=r"file:2: the byte 0x.. in this line is not valid UTF-") as raised:
         textfile.read(tmp_path / "file")
     assert "save the file as UTF-8" in raised.value.fix
+
+
+def test_a_named_pipe_is_refused_without_waiting(tmp_path):
+    os.mkfifo(tmp_path / "file")
+    with pytest.raises(InputError, match="not a regular file"):
+        textfile.read(tmp_path / "file")
