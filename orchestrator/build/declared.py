@@ -1,4 +1,8 @@
-"""Computes digests of what the user wrote, apart from the steps that orch derives from it."""
+"""Computes digests of what the user wrote, apart from the steps that orch derives from it.
+
+Records store these digests, and later releases compare them. So every name that goes into one is written out
+here, and must not change when an attribute is renamed.
+"""
 
 from __future__ import annotations
 
@@ -6,21 +10,37 @@ import contextlib
 import functools
 import hashlib
 import os
-from collections.abc import Mapping
-from dataclasses import MISSING, fields, is_dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from orchestrator.build.digest import files_of
-from orchestrator.host import digests
+from orchestrator.host import digests, sources
 from orchestrator.host.machine import Host
+from orchestrator.model.compiling import CompileOptions
+from orchestrator.model.recipe import Copy, Env, LocalPackage
+from orchestrator.model.variant import Variant
 from orchestrator.plan import Plan
 
 ORCH, FILES, LOCK, REQUEST = "orch itself", "files", "lock", "lock request"
 
-# Every other field of a Variant counts as an input, so a new matrix key needs no entry here. The sites and
-# GPUs count only through the image's spec, because they do not change an image that is meant for the CPU.
-_NOT_IN_THE_IMAGE = ("root", "default", "tests", "timeout", "credentials", "sites", "gpus")
+# How a change is reported, if the stored name is not the key of the matrix file.
+_TITLES = {
+    FILES: "its base or copied files",
+    LOCK: "its lock",
+    "axes": "'matrix'",
+    "origins": "'from'",
+    "channels": "its conda channels",
+    "constraints": "its pip constraints",
+    "pip_options": "its pip options",
+    "projects": "its local packages",
+    "overrides": "its dependency overrides",
+    "package_indexes": "its package indexes",
+    "wheel_directories": "its --find-links directories",
+}
+
+
+def title(name: str) -> str:
+    return _TITLES.get(name, f"'{name}'")
 
 
 def inputs_of(plan: Plan, host: Host) -> dict[str, str]:
@@ -33,7 +53,7 @@ def inputs_of(plan: Plan, host: Host) -> dict[str, str]:
 
 def settings_of(plan: Plan) -> dict[str, str]:
     """Return a digest of each key that the variant sets, and of its lock."""
-    values = {name: value for name, value in _given(plan.variant).items() if name not in _NOT_IN_THE_IMAGE}
+    values = _settings(plan.variant)
     if plan.spec.vendor:
         values["gpus"] = plan.spec.gpus
     if lock := plan.stored_lock():
@@ -62,15 +82,85 @@ def changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     return [name for name in {**new, **old} if name not in ignored and old.get(name) != new.get(name)]
 
 
-def _given(value: Any) -> dict[str, Any]:
-    """Return a dataclass's fields without those at their default, so that a new field changes no digest."""
-    return {
-        each.name: getattr(value, each.name)
-        for each in fields(value)
-        if each.compare
-        and getattr(value, each.name)
-        != (each.default if each.default_factory is MISSING else each.default_factory())
-    }
+def has_released_files(stored: Mapping[str, str], plan: Plan, host: Host) -> bool:
+    """Return whether the files are unchanged since release 0.2.0 took them, with the ignore files."""
+
+    def select(root: Path, step: Copy) -> Sequence[str] | None:
+        names = sources.selection(root, step)
+        if names is None or not sources.is_whole(step):
+            return names
+        return (*names, *(name for name in sources.IGNORE_FILES if (root / step.source / name).is_file()))
+
+    return stored.get(FILES) == _digest(files_of(plan.variant, plan.recipe, host, select))
+
+
+def _settings(variant: Variant) -> dict[str, object]:
+    """Return what the variant sets. Its sites and GPUs count through the spec, as a CPU image has none."""
+    settings = _set(
+        id=variant.id,
+        image=variant.image,
+        origins=variant.origins,
+        source=variant.source,
+        base=variant.base,
+        apt=variant.apt,
+        conda=variant.conda,
+        channels=variant.channels,
+        pip=variant.pip,
+        constraints=variant.constraints,
+        pip_options=variant.pip_options,
+        projects=[_project(package) for package in variant.projects],
+        overrides=variant.overrides,
+        package_indexes=variant.package_indexes,
+        wheel_directories=[_copy(step) for step in variant.wheel_directories],
+        copy=[_copy(step) for step in variant.copy],
+        run=variant.run,
+        env=[_variable(step) for step in variant.env],
+        labels=variant.labels,
+        compression=None if variant.compression == "gzip" else variant.compression,
+        definition=variant.definition,
+        dockerfile=variant.dockerfile,
+        context=variant.context,
+        args=variant.args,
+        debug_info=variant.debug_info,
+    )
+    settings["axes"] = variant.axes
+    if variant.compile:
+        settings["compile"] = _compile(variant.compile)
+    return settings
+
+
+def _project(package: LocalPackage) -> dict[str, object]:
+    settings = _set(
+        path=package.path,
+        name=package.name,
+        extras=package.extras,
+        metadata=package.metadata,
+        editable=package.editable,
+        settings=package.settings,
+        variables=package.variables,
+        compiles=package.compiles,
+    )
+    return settings if package.install else settings | {"install": False}
+
+
+def _compile(options: CompileOptions) -> dict[str, object]:
+    variables = [_variable(step) for step in options.env]
+    return _set(
+        no_build_isolation=options.no_build_isolation, pip=options.pip, apt=options.apt, env=variables
+    )
+
+
+def _copy(step: Copy) -> dict[str, object]:
+    return {"source": step.source, "destination": step.destination}
+
+
+def _variable(step: Env) -> dict[str, object]:
+    return {"name": step.name, "value": step.value} | _set(join=step.join)
+
+
+def _set(**values: object) -> dict[str, object]:
+    """Leave out what is empty, so that a new setting changes no digest until it is used."""
+    return {name: value for name, value in values.items() if value}
 
 
 def _digest(value: object) -> str:
@@ -78,12 +168,8 @@ def _digest(value: object) -> str:
 
 
 def _plain(value: object) -> object:
-    if is_dataclass(value):
-        return _plain(_given(value))
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, set | frozenset):
-        return sorted(map(str, value))
     return [*map(_plain, value)] if isinstance(value, list | tuple) else str(value)
 
 

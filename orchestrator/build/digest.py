@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
+from pathlib import Path
 
+from orchestrator.build.copied_files import project_copies
 from orchestrator.buildfile import context
 from orchestrator.errors import InputError, Where
 from orchestrator.host import digests, sources
@@ -30,19 +32,24 @@ from orchestrator.model.recipe import (
 from orchestrator.model.variant import Variant
 from orchestrator.render.definition import runtime_sections
 
+Select = Callable[[Path, Copy], Sequence[str] | None]
+
 _ORDER, _SCRIPTS = "order of the steps", "orch's build scripts"
-_PARTS: Mapping[type, str] = {
-    Apt: "apt packages",
-    Conda: "conda packages",
-    Pip: "Python packages",
-    LocalPackage: "Python packages",
-    **dict.fromkeys((BuildRequirements, Compile, CompiledWheel), "Python packages"),
-    Compilers: "conda packages",
-    Checkout: "source commits",
-    Copy: "copied files",
-    Env: "variables",
-    Run: "commands",
-    Script: "commands",
+# For each kind of step, its name in stored digests, and the part of the recipe that it belongs to.
+_KINDS: Mapping[type, tuple[str, str]] = {
+    Apt: ("Apt", "apt packages"),
+    Conda: ("Conda", "conda packages"),
+    Pip: ("Pip", "Python packages"),
+    LocalPackage: ("LocalPackage", "Python packages"),
+    BuildRequirements: ("BuildRequirements", "Python packages"),
+    Compile: ("Compile", "Python packages"),
+    CompiledWheel: ("CompiledWheel", "Python packages"),
+    Compilers: ("Compilers", "conda packages"),
+    Checkout: ("Checkout", "source commits"),
+    Copy: ("Copy", "copied files"),
+    Env: ("Env", "variables"),
+    Run: ("Run", "commands"),
+    Script: ("Script", "commands"),
 }
 
 
@@ -77,14 +84,14 @@ def inputs_of(variant: Variant, recipe: Recipe, host: Host) -> dict[str, str]:
     if recipe.file:
         own = {**context.inputs(recipe.file, variant.root, host), "compression": [recipe.compression]}
         return {name: digests.of(values)[:32] for name, values in own.items()}
-    parts: dict[str, list[object]] = {"base": [], **{name: [] for name in _PARTS.values()}}
+    parts: dict[str, list[object]] = {"base": [], **{name: [] for _, name in _KINDS.values()}}
     for stage in recipe.stages:
         local = is_local(stage.base)
         parts["base"].append(
             digests.of_base(variant.root / stage.base, host) if local else (stage.base, stage.digest)
         )
         for step in stage.steps:
-            parts[_PARTS[type(step)]].append(
+            parts[_KINDS[type(step)][1]].append(
                 tuple(getattr(step, each.name) for each in fields(step) if each.compare)
             )
             if isinstance(step, Copy) and not step.stage:
@@ -93,23 +100,22 @@ def inputs_of(variant: Variant, recipe: Recipe, host: Host) -> dict[str, str]:
     parts["compression"] = [recipe.compression]
     lowered = (action for stage in recipe.stages for action in shell.actions(recipe, stage))
     parts[_SCRIPTS] = [shell.scripts_used(lowered), runtime_sections(recipe, variant.root)]
-    parts[_ORDER] = [[type(step).__name__ for step in stage.steps] for stage in recipe.stages]
+    parts[_ORDER] = [[_KINDS[type(step)][0] for step in stage.steps] for stage in recipe.stages]
     return {name: digests.of(values)[:32] for name, values in parts.items()}
 
 
-def files_of(variant: Variant, recipe: Recipe, host: Host) -> list[str]:
+def files_of(variant: Variant, recipe: Recipe, host: Host, select: Select = sources.selection) -> list[str]:
     """Return the digests of the user's files that the recipe reads, whichever steps read them."""
     require_files(variant, recipe)
     if recipe.file:
         return list(inputs_of(variant, recipe, host).values())
     bases = {stage.base for stage in recipe.stages if is_local(stage.base)}
-    copies = (step for stage in recipe.stages for step in stage.steps if isinstance(step, Copy))
-    found = {digests.of_base(variant.root / base, host) for base in bases}
-    return sorted(found | {_copied(variant, step, host) for step in copies if not step.stage})
+    copied = {_copied(variant, step, host, select) for step in project_copies(recipe)}
+    return sorted(copied | {digests.of_base(variant.root / base, host) for base in bases})
 
 
-def _copied(variant: Variant, step: Copy, host: Host) -> str:
-    return digests.of_path(variant.root / step.source, host, sources.selection(variant.root, step))
+def _copied(variant: Variant, step: Copy, host: Host, select: Select = sources.selection) -> str:
+    return digests.of_path(variant.root / step.source, host, select(variant.root, step))
 
 
 def recipe_digest(inputs: Mapping[str, str]) -> str:

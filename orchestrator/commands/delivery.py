@@ -38,7 +38,14 @@ class BuiltImage:
 
     @property
     def warnings(self) -> list[str]:
-        return [f"{self._staleness}; rebuild it with 'orch build {self.artifact.id}'"] if self.changes else []
+        from orchestrator.build.staleness import predates_the_check
+
+        rebuild = f"rebuild it with 'orch build {self.artifact.id}'"
+        if self.changes:
+            return [f"{self._staleness}; {rebuild}"]
+        if predates_the_check(self.artifact):
+            return [f"orch 0.1.0 built {self.artifact.id}, so it is not known whether it is stale; {rebuild}"]
+        return []
 
     def require_current(self) -> None:
         """Raise an error if the image is stale."""

@@ -33,7 +33,7 @@ def for_build(options: BuildOptions, variants: Sequence[Variant], host: Host, ta
     if options.docker_fallback and not is_stock and _has_docker(host):
         task.note(f"{refusal.message}, so Docker builds the image and exports the SIF")
         return replace(options, engine="docker", sif=True)
-    if all(store.load(variant.root, variant.id, "apptainer") for variant in variants):
+    if all(store.load_intact(variant.root, variant.id) for variant in variants):
         return options  # They may be up to date. If not, the engine refuses.
     raise refusal
 

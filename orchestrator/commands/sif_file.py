@@ -13,7 +13,7 @@ from orchestrator.errors import InputError
 from orchestrator.facts.versions import distance, truncate
 from orchestrator.host import files
 from orchestrator.host.machine import Host
-from orchestrator.images import store
+from orchestrator.images import ownership, store
 from orchestrator.images.sif import container
 from orchestrator.model.artifact import Artifact, ImageSpec
 from orchestrator.model.recipe import ROCM_ROOT
@@ -30,7 +30,8 @@ def recorded_image(path: Path) -> Artifact | None:
     if not path.is_file():
         raise InputError(f"{path} is not a file", fix="give the path of a SIF, or the name of an image")
     for sif in (path.absolute(), path.resolve()):
-        record = store.read(sif.with_suffix(".json"))
+        beside = sif.with_suffix(".json")
+        record = store.read(beside) if ownership.is_record(beside) else None
         if record and record.engine == "apptainer":
             return replace(record, location=str(sif))
     return None

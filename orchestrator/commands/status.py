@@ -11,6 +11,7 @@ from orchestrator.host.machine import Host
 from orchestrator.model.artifact import Artifact, EngineName
 from orchestrator.model.findings import Finding
 from orchestrator.model.variant import Variant
+from orchestrator.parsing.stored import Unreadable
 from orchestrator.plan import Plan
 
 State = Literal["not-built", "stale", "failed", "built", "cpu-tested", "gpu-tested"]
@@ -50,16 +51,27 @@ def status(
     """Return the status of each selected variant. Without names, a non-default image appears once built."""
     host, explicit = host or Host.current(), selector.everything or selector.names
     selection = (selector if explicit else replace(selector, everything=True)).selection
-    images = [(variant, built(variant, engine)) for variant in selection.variants]
+    images = [(variant, _stored_image(variant, engine)) for variant in selection.variants]
     shown = [(variant, image) for variant, image in images if image or variant.default or explicit]
     return [variant_status(selection.plan(variant), image, host) for variant, image in shown or images]
 
 
-def variant_status(plan: Plan, artifact: Artifact | None, host: Host) -> VariantStatus:
+def _stored_image(variant: Variant, engine: EngineName | None) -> Artifact | Unreadable | None:
+    try:
+        return built(variant, engine)
+    except Unreadable as error:
+        return error
+
+
+def variant_status(plan: Plan, artifact: Artifact | Unreadable | None, host: Host) -> VariantStatus:
     """Compare a variant's stored image with its plan. This writes nothing."""
     state: State = "not-built"
     reasons: list[str] = []
-    if artifact:
+    if isinstance(artifact, Unreadable):
+        state = "failed"
+        reasons = [f"its record cannot be read: {artifact}"]
+        artifact = None
+    elif artifact:
         artifact = artifact.with_spec(plan.spec_with(artifact.profile))
         state = "built" if artifact.verdict == "untested" else artifact.verdict
         if reasons := reasons_to_rebuild(plan, artifact, host):

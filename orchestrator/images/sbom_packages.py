@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
+
+import msgspec
 
 # Versions, by package manager (deb, conda, pypi, or generic for a source checkout) and name.
 Packages = Mapping[tuple[str, str], str]
 
 
+class _Component(msgspec.Struct):
+    name: str
+    version: str
+    purl: str
+
+
+class _Sbom(msgspec.Struct):
+    components: list[_Component]
+
+
 def packages_in(sbom: bytes) -> Packages | None:
     """Return the packages in a CycloneDX document, or None if it is not one."""
     try:
-        return {
-            (each["purl"].removeprefix("pkg:").partition("/")[0], each["name"]): each["version"]
-            for each in json.loads(sbom)["components"]
-        }
-    except (ValueError, KeyError, TypeError):
+        components = msgspec.json.decode(sbom, type=_Sbom).components
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
+    return {
+        (item.purl.removeprefix("pkg:").partition("/")[0], item.name): item.version for item in components
+    }

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
-from typing import Any
 
-from orchestrator.errors import InputError, OrchError, Where
+from orchestrator.errors import OrchError
 from orchestrator.host import files, large_files
+from orchestrator.host.project_outputs import IMAGES
+from orchestrator.images import record
 from orchestrator.model.artifact import Artifact, EngineName, ImageSpec, TestRun
-from orchestrator.model.findings import Check
+from orchestrator.parsing import units
+from orchestrator.parsing.stored import Unreadable
 
-FORMAT = 1
+to_json = record.encode
+
+
+def parse(data: bytes, path: Path) -> Artifact | None:
+    try:
+        return record.decode(data, path)
+    except Unreadable:
+        return None
 
 
 def images_directory(root: Path) -> Path:
-    return root / "images"
+    return root / IMAGES
 
 
 def sif_path(root: Path, variant_id: str) -> Path:
@@ -37,66 +45,26 @@ def log_path(root: Path, variant_id: str, activity: str) -> Path:
     return images_directory(root) / "logs" / f"{variant_id}.{activity}.log"
 
 
+def build_lock_path(root: Path, variant_id: str) -> Path:
+    """Return the lock that a build of the variant holds. It exists from the first build on."""
+    return images_directory(root) / ".locks" / f"{variant_id}.build"
+
+
 def record_path(root: Path, variant_id: str, engine: EngineName) -> Path:
     return images_directory(root) / (variant_id + (".docker.json" if engine == "docker" else ".json"))
 
 
-def to_json(artifact: Artifact) -> str:
-    """Serialize a record. A SIF is recorded by file name only, so the directory can be moved or copied."""
-    location = artifact.location if artifact.engine == "docker" else Path(artifact.location).name
-    data: dict[str, Any] = {"format": FORMAT, **asdict(artifact), "location": location}
-    # Leave out what reading the record fills in again.
-    for run, fields in zip(artifact.proofs, data["proofs"], strict=True):
-        if replace(run, tests=None, targets=None).asked_by(artifact.profile) == run:
-            del fields["tests"], fields["targets"]
-    if not artifact.declared:
-        del data["declared"]
-    if artifact.source_date_epoch is None:
-        del data["source_date_epoch"]
-    for key in ("cpu_only", "unstated"):
-        if not data["profile"][key]:
-            del data["profile"][key]
-    return json.dumps(data, indent=1) + "\n"
-
-
 def read(path: Path) -> Artifact | None:
-    """Read a record. Return None if it is missing or damaged, because a build will then replace it."""
+    """Read a record. Return None if there is no file, and raise `Unreadable` if it is damaged."""
     try:
-        return parse(path.read_bytes(), path)
+        return record.decode(path.read_bytes(), path)
     except FileNotFoundError:
         return None
-
-
-def parse(record: bytes, path: Path) -> Artifact | None:
-    """Parse the record that is stored at `path`. Return None if it is damaged."""
-    try:
-        data = json.loads(record)
-        if data["format"] > FORMAT:
-            message = f"this record has format {data['format']}, from a newer orch"
-            raise InputError(message, fix="upgrade orch", where=Where(str(path)))
-        return _artifact(data, path.absolute().parent)
-    except (ValueError, KeyError, TypeError, AttributeError):
-        return None
-
-
-def _artifact(data: dict[str, Any], directory: Path) -> Artifact:
-    del data["format"]
-    profile = data["profile"] | {
-        key: tuple(data["profile"].get(key, ())) for key in ("gpus", "sites", "cpu_only", "unstated")
-    }
-    test_runs = map(_test_run, data["proofs"])
-    data |= {"profile": ImageSpec(**profile), "proofs": tuple(test_runs), "pushed": tuple(data["pushed"])}
-    data |= {key: tuple(map(tuple, data[key])) for key in ("steps", "space")}
-    if data["engine"] == "apptainer":
-        data["location"] = str(directory / Path(data["location"]).name)
-    return Artifact(**data)
-
-
-def _test_run(data: dict[str, Any]) -> TestRun:
-    data["checks"] = tuple(Check(**check) for check in data["checks"])
-    if "targets" in data:
-        data["targets"] = tuple(data["targets"])
-    return TestRun(**data)
+    except Unreadable as error:
+        error.fix = (
+            "correct or restore the record, or build or pull the image again, which sets the record aside"
+        )
+        raise
 
 
 def load(root: Path, variant_id: str, engine: EngineName = "apptainer") -> Artifact | None:
@@ -104,18 +72,28 @@ def load(root: Path, variant_id: str, engine: EngineName = "apptainer") -> Artif
 
     A SIF whose size and timestamps are unchanged is not read. The Docker daemon is not queried.
     """
-    path = record_path(root, variant_id, engine)
+    path, sif = record_path(root, variant_id, engine), sif_path(root, variant_id)
     if engine == "docker":
         return read(path)
-    found = [artifact for artifact in (read(path), read(_pending(path))) if artifact]
     try:
-        stamp = files.stamp(sif_path(root, variant_id))
-        if unchanged := [artifact for artifact in found if artifact.stamp == stamp]:
+        stamp = files.stamp(sif)
+        candidates = [artifact for artifact in (read(path), _read_intact(_pending(path))) if artifact]
+        if unchanged := [artifact for artifact in candidates if artifact.stamp == stamp]:
             return unchanged[0]
-        digest = files.digest(sif_path(root, variant_id)) if found else None
+        digest = files.digest(sif) if candidates else None
     except FileNotFoundError:
         return None
-    return next((replace(artifact, stamp=stamp) for artifact in found if artifact.digest == digest), None)
+    return next(
+        (replace(artifact, stamp=stamp) for artifact in candidates if artifact.digest == digest), None
+    )
+
+
+def load_intact(root: Path, variant_id: str, engine: EngineName = "apptainer") -> Artifact | None:
+    """Return the same as `load`, or None if the record is damaged. This is for a build, which replaces it."""
+    try:
+        return load(root, variant_id, engine)
+    except Unreadable:
+        return None
 
 
 def load_any(root: Path, variant_id: str) -> Artifact | None:
@@ -142,48 +120,58 @@ def publish(root: Path, artifact: Artifact, staged: Path | None = None) -> Artif
     For a SIF, `staged` is the finished file, on the same file system.
     """
     path = record_path(root, artifact.id, artifact.engine)
-    with files.locked(_lock(path)):
-        previous = load(root, artifact.id, artifact.engine)
-        if outgoing := previous or read(path):
-            if outgoing.proofs:
-                files.write(_history(path, outgoing.digest), to_json(outgoing))
-            if outgoing.digest == artifact.digest:
-                artifact = replace(artifact, pushed=artifact.pushed or outgoing.pushed)
-        artifact = _with_history(artifact, path)
+    with files.locked(record_lock_path(path)):
+        previous = load_intact(root, artifact.id, artifact.engine)
+        outgoing = previous or _read_intact(path)
+        if outgoing is None and path.exists():
+            outgoing = _salvage(path, _outgoing_digest(artifact), artifact)
+        if outgoing and outgoing.proofs:
+            _write(_history(path, outgoing.digest), outgoing, source=path)
+        if outgoing and outgoing.digest == artifact.digest:
+            artifact = replace(artifact, pushed=artifact.pushed or outgoing.pushed)
+        history = _history(path, artifact.digest)
+        artifact = _with_history(artifact, history)
+        source = path if outgoing and outgoing.digest == artifact.digest else history
         if staged:
             # The two renames are not atomic. Until the second, `load` finds the new record under its pending
             # name.
             if previous:
-                files.write(path, to_json(previous))
-            files.write(_pending(path), to_json(artifact))
+                _write(path, previous)
+            _write(_pending(path), artifact, source)
             with large_files.freed_in_background(Path(artifact.location)):
                 staged.replace(artifact.location)
             artifact = replace(artifact, stamp=files.stamp(Path(artifact.location)))
-        files.write(path, to_json(artifact))
+        _write(path, artifact, source)
         _pending(path).unlink(missing_ok=True)
     return artifact
+
+
+def _outgoing_digest(incoming: Artifact) -> str:
+    """Return the digest of the image that a new one replaces. If that is unknown, they may be the same."""
+    sif = Path(incoming.location)
+    return files.digest(sif) if incoming.engine == "apptainer" and sif.exists() else incoming.digest
 
 
 def update(root: Path, artifact: Artifact, change: Callable[[Artifact], Artifact]) -> Artifact:
     """Apply `change` to the image's record, even if another image has replaced this one in the meantime."""
     path = record_path(root, artifact.id, artifact.engine)
-    with files.locked(_lock(path)):
+    with files.locked(record_lock_path(path)):
         # A record stays in its place while its SIF is missing or damaged.
         current = load(root, artifact.id, artifact.engine) or read(path)
         if current is None or current.digest != artifact.digest:
-            past = _history(path, artifact.digest)
-            changed = change(replace(artifact, proofs=(read(past) or artifact).proofs))
-            files.write(past, to_json(changed))
+            history = _history(path, artifact.digest)
+            changed = change(replace(artifact, proofs=_runs_in(history, artifact) or artifact.proofs))
+            _write(history, changed)
             return changed
         changed = change(current)
-        files.write(path, to_json(changed))
+        _write(path, changed)
         _pending(path).unlink(missing_ok=True)
         return changed
 
 
 def require_writable(root: Path, artifact: Artifact) -> None:
     """Raise now if `update` could not lock the record later, so that no work is done in vain."""
-    with files.locked_if_free(_lock(record_path(root, artifact.id, artifact.engine))):
+    with files.locked_if_free(record_lock_path(record_path(root, artifact.id, artifact.engine))):
         pass
 
 
@@ -207,36 +195,94 @@ def with_test_run(artifact: Artifact, proof: TestRun) -> Artifact:
 def remember(home: Path, artifact: Artifact, run: TestRun) -> None:
     """Store a run of a SIF that is in no project. Its own directory may be read-only, or not the user's."""
     path = _outside(home, artifact.digest)
-    with files.locked(_lock(path)):
-        stored = read(path)
-        earlier = replace(artifact, proofs=stored.proofs if stored else ())
-        files.write(path, to_json(with_test_run(earlier, run)))
+    with files.locked(record_lock_path(path)):
+        _write(path, with_test_run(replace(artifact, proofs=_runs_in(path, artifact)), run))
 
 
 def remembered(home: Path, digest: str) -> Artifact | None:
     """Return the record that `remember` stored for this digest. Its location is not valid."""
-    return read(_outside(home, digest))
+    try:
+        return read(_outside(home, digest))
+    except Unreadable as error:
+        error.fix = "run 'orch test' on the image again, which sets this record aside"
+        raise
 
 
 def _outside(home: Path, digest: str) -> Path:
     return home / "tested" / f"{digest.rpartition(':')[2]}.json"
 
 
-def _with_history(artifact: Artifact, record: Path) -> Artifact:
-    past = read(_history(record, artifact.digest))
+def save_beside(artifact: Artifact) -> Artifact:
+    """Write a pulled SIF's record beside it. The results that were stored there for the same bytes stay."""
+    path = Path(artifact.location).with_suffix(".json")
+    if (outgoing := _read_intact(path)) and outgoing.digest != artifact.digest:
+        if outgoing.proofs:
+            _write(_history(path, outgoing.digest), outgoing, source=path)
+        earlier = _runs_in(_history(path, artifact.digest), artifact)
+    else:
+        earlier = _runs_in(path, artifact)
+    artifact = _with_runs(artifact, sorted((*earlier, *artifact.proofs), key=lambda run: run.at))
+    _write(path, artifact)
+    return artifact
+
+
+def _with_history(artifact: Artifact, history: Path) -> Artifact:
     # A failed `digest` check describes a damaged copy, which the new file replaces.
-    runs = [run for run in past.proofs if all(each.name != "digest" for each in run.checks)] if past else []
-    return reduce(with_test_run, artifact.proofs, replace(artifact, proofs=tuple(runs))) if runs else artifact
+    earlier = [
+        run for run in _runs_in(history, artifact) if all(check.name != "digest" for check in run.checks)
+    ]
+    return _with_runs(artifact, (*earlier, *artifact.proofs))
 
 
-def _history(record: Path, digest: str) -> Path:
+def _with_runs(artifact: Artifact, runs: Iterable[TestRun]) -> Artifact:
+    return reduce(with_test_run, runs, replace(artifact, proofs=()))
+
+
+def _runs_in(path: Path, artifact: Artifact) -> tuple[TestRun, ...]:
+    """Return the test runs that a record of this image holds, even if the record is damaged."""
+    if not path.exists():
+        return ()
+    return (_read_intact(path) or _salvage(path, artifact.digest, artifact)).proofs
+
+
+def _read_intact(path: Path) -> Artifact | None:
+    try:
+        return read(path)
+    except Unreadable:
+        return None
+
+
+def _salvage(path: Path, digest: str, like: Artifact) -> Artifact:
+    """Return what a damaged record tells about the image with this digest.
+
+    Lost results count as a failure.
+    """
+    runs = record.salvage_test_runs(path.read_bytes())
+    if runs is None:
+        runs = [TestRun.for_lost_results(digest, units.now())]
+    return replace(like, digest=runs[-1].digest if runs else digest, proofs=tuple(runs))
+
+
+def _write(path: Path, artifact: Artifact, source: Path | None = None) -> None:
+    """Write a record, with the unknown keys that `source` or the file itself has for the same image."""
+    source = source or path
+    earlier = _read_intact(source)
+    text = record.encode(
+        artifact, source.read_bytes() if earlier and earlier.digest == artifact.digest else b""
+    )
+    if path.exists() and not _read_intact(path):
+        files.set_aside(path)
+    files.write(path, text)
+
+
+def _history(path: Path, digest: str) -> Path:
     """Return where the record of a replaced image is kept, in case the same bytes are built again."""
-    return record.parent / ".history" / record.stem / f"{digest.rpartition(':')[2]}.json"
+    return path.parent / ".history" / path.stem / f"{digest.rpartition(':')[2]}.json"
 
 
-def _pending(record: Path) -> Path:
-    return record.with_name(f".{record.name}.pending")
+def _pending(path: Path) -> Path:
+    return path.with_name(f".{path.name}.pending")
 
 
-def _lock(record: Path) -> Path:
-    return record.parent / ".locks" / record.name
+def record_lock_path(path: Path) -> Path:
+    return path.parent / ".locks" / path.name

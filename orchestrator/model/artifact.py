@@ -13,6 +13,7 @@ EngineName = Literal["apptainer", "docker"]
 
 # Part of the record format: a record's `base` ends with this if the base was bootstrapped.
 BOOTSTRAPPED = "bootstrapped from Debian's packages"
+LOST_RESULTS = "record"  # the name of the check that fails if an image's test results were lost
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +55,16 @@ class TestRun:
     # What the run was asked to check. If they are not given, an Artifact fills them in from its profile.
     tests: Mapping[str, str] | None = None  # the user's own tests, by name
     targets: tuple[str, ...] | None = None
+
+    @classmethod
+    def for_lost_results(cls, digest: str, at: str) -> TestRun:
+        """Return a failed run that stands for those of a damaged record, which may have held a failure."""
+        detail = (
+            "the image's earlier test results cannot be read, and may have included a failure\n"
+            "fix: run 'orch test' again, on a GPU if the image is for one"
+        )
+        check = Check(name=LOST_RESULTS, status="failed", detail=detail)
+        return cls(digest=digest, at=at, checks=(check,), site="an unknown site")
 
     @property
     def passed(self) -> bool:
@@ -177,6 +188,10 @@ class Artifact:
         """The test runs that count against the image, oldest first."""
 
         def counts(index: int, run: TestRun) -> bool:
+            if any(check.name == LOST_RESULTS for check in run.checks):
+                return not any(
+                    later.passed and (later.gpu or not self.profile.vendor) for later in runs[index:]
+                )
             earlier, later = (
                 [other for other in part if other.place == run.place]
                 for part in (runs[:index], runs[index + 1 :])

@@ -13,7 +13,7 @@ from orchestrator.errors import HostError, InputError, OrchError
 from orchestrator.host import files
 from orchestrator.host.machine import Host, free_bytes
 from orchestrator.host.task import Task
-from orchestrator.images import store
+from orchestrator.images import ownership, record, store
 from orchestrator.images.registry.credentials import apptainer_settings
 from orchestrator.images.registry.repository import Blob, Manifest, Repository
 from orchestrator.images.sif import container
@@ -134,22 +134,21 @@ def _keep_attachments(
     attachments: dict[str, bytes], output: Path, digest: str, *, converted: bool, task: Task
 ) -> Artifact | None:
     """Save the record and the SBOM next to the SIF, under the names that they have in `images/`."""
-    path = output.with_suffix(".json")
+    path, sbom = output.with_suffix(".json"), output.with_suffix(".cdx.json")
     if oras.RECORD not in attachments:
         return None
-    if path.exists() and not store.read(path):
+    if path.exists() and not ownership.is_record(path):
         task.note(f"the image's record was not saved, because {path} exists and is not a record")
         return None
-    with files.scratch(output.parent) as directory:
-        (directory / "record").write_bytes(attachments[oras.RECORD])
-        record = store.read(directory / "record")
-    if record is None or not (converted or record.digest == digest):
+    artifact = record.decode(attachments[oras.RECORD], Path("the record in the registry"))
+    if not (converted or artifact.digest == digest):
         task.note("the record in the registry belongs to another image, so it was not saved")
         return None
     # A Docker image's test results do not apply to a SIF converted from it: their digest no longer matches.
-    record = replace(record, engine="apptainer", location=str(output), digest=digest)
-    record = replace(record, size=output.stat().st_size, stamp=files.stamp(output))
-    files.write(path, store.to_json(record))
-    if oras.SBOM in attachments:
-        files.write(output.with_suffix(".cdx.json"), attachments[oras.SBOM])
-    return record
+    artifact = replace(artifact, engine="apptainer", location=str(output), digest=digest)
+    artifact = store.save_beside(replace(artifact, size=output.stat().st_size, stamp=files.stamp(output)))
+    if sbom.exists() and not ownership.is_sbom(sbom):
+        task.note(f"the image's SBOM was not saved, because {sbom} exists and orch did not write it")
+    elif oras.SBOM in attachments:
+        files.write(sbom, attachments[oras.SBOM])
+    return artifact

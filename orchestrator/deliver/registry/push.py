@@ -12,7 +12,7 @@ from orchestrator.errors import CommandError, OrchError
 from orchestrator.host import files
 from orchestrator.host.machine import Host
 from orchestrator.host.task import Task
-from orchestrator.images import store
+from orchestrator.images import record, store
 from orchestrator.images.reference import Reference
 from orchestrator.images.registry.connection import Rejected
 from orchestrator.images.registry.repository import Repository, digest_of
@@ -49,7 +49,7 @@ def push(
         if key:
             directory = stack.enter_context(files.scratch(host.temporary))
             sent = signing.signed_copy(artifact, key, directory, host, task)
-        attachments[oras.RECORD] = store.to_json(replace(sent, stamp="", pushed=(str(reference),))).encode()
+        attachments[oras.RECORD] = record.encode(replace(sent, stamp="", pushed=(str(reference),))).encode()
         task.step(f"pushing to {reference}")
         if artifact.engine == "docker":
             pushed = retrying(lambda: _push_docker(sent, repository, attachments, host, task), task, retries)
