@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
 
-from orchestrator.build import declared
+from orchestrator.build import copied_files, declared
 from orchestrator.build.base_reading import with_base
 from orchestrator.build.digest import inputs_of, recipe_digest
 from orchestrator.build.locking import lock_plan
@@ -22,7 +22,7 @@ from orchestrator.errors import OrchError
 from orchestrator.host import digests, files, large_files, snapshot, sources
 from orchestrator.host.machine import Host
 from orchestrator.host.task import Task
-from orchestrator.images import store
+from orchestrator.images import file_times, ownership, store
 from orchestrator.lock import Lock, Locker, lockfile
 from orchestrator.lock.base_digests import unpinned_bases
 from orchestrator.lock.locker import recorded_base
@@ -76,6 +76,7 @@ class ImageBuilder:
         stock = StockBuilder(plan.variant, options.engine, no_cache=bool(options.fresh))
         is_stock = options.builder == "stock" or plan.variant.build_file
         self._engine = stock if is_stock else ENGINES[options.engine]
+        self._outputs = self._engine.outputs(sif=options.sif)
         self._cpus = max(host.cpus // options.sharing, 1)
         self._memory = host.memory // options.sharing
         self._cleanup = contextlib.ExitStack()
@@ -89,7 +90,8 @@ class ImageBuilder:
     def exclusive(self) -> Iterator[None]:
         """Wait for any other build of this variant, and remove what killed builds left behind."""
         images = store.images_directory(self._variant.root)
-        lock_file = images / ".locks" / f"{self._variant.id}.build"
+        ownership.require_free_names(self._variant.root, self._variant.id, self._outputs)
+        lock_file = store.build_lock_path(self._variant.root, self._variant.id)
         with files.locked(lock_file, waiting=self._task.check_cancelled), self._cleanup:
             rendered = self.plan.lock_path.parent
             for directory in (images, rendered, rendered.with_name("scripts")):
@@ -156,8 +158,8 @@ class ImageBuilder:
             return []
         inputs = inputs_of(variant, self._plan.pinned(pins), self._host)
         images = []
-        for engine in self._engine.outputs(sif=options.sif):
-            image = store.load(variant.root, variant.id, engine)
+        for engine in self._outputs:
+            image = store.load_intact(variant.root, variant.id, engine)
             if not image or image.inputs != inputs or (image.bootstrapped and not options.may_bootstrap):
                 return []
             if image.source_date_epoch != self._host.source_date_epoch:
@@ -233,7 +235,10 @@ class ImageBuilder:
                 generation=self._cache_namespace(),
                 network=options.network,
                 keep_unpacked=options.keep_unpacked,
+                file_times=copied_files.times_for(variant, recipe, inputs, self._host),
             )
+            for note in copied_files.notes(variant, recipe):
+                task.note(note)
             large_files.uncache(store.sif_path(variant.root, variant.id))
             images = self._engine.build(request, sif=options.sif)
             snapshot.refresh()
@@ -242,8 +247,10 @@ class ImageBuilder:
                 inputs = inputs_of(variant, recipe, self._host)
             elif inputs != inputs_of(variant, recipe, self._host):
                 raise OrchError("the base or a copied file changed during the build", fix=sources.CHANGED_FIX)
+            ownership.make_room(variant.root, variant.id, self._outputs, task)
+            file_times.write_manifest(variant.root, variant.id, request.file_times.manifest)
             self._save_exports(request.exports)
-            results = zip(self._engine.outputs(sif=options.sif), images, strict=True)
+            results = zip(self._outputs, images, strict=True)
             return [self._record(engine, built, inputs, own, pins, request) for engine, built in results][-1]
 
     def _with_base_digests(self, pins: Lock, task: Task) -> Recipe:

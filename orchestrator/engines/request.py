@@ -8,6 +8,7 @@ from pathlib import Path
 
 from orchestrator.host.machine import Host
 from orchestrator.host.task import Task
+from orchestrator.images.file_times import FileTimes
 from orchestrator.model.artifact import ImageSpec
 from orchestrator.model.recipe import Recipe
 
@@ -28,6 +29,7 @@ class BuildRequest:
     generation: str = ""  # the cache namespace: only steps that were cached in it are reused
     keep_unpacked: bool = True  # if false, unpacked conda packages are removed once they are installed
     network: str | None = None  # the Docker network
+    file_times: FileTimes = field(default_factory=FileTimes)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # see `Variant.secrets`
 
     @property

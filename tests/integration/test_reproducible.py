@@ -7,7 +7,7 @@ import pytest
 from orchestrator.images import store
 from orchestrator.model.artifact import TestRun
 from orchestrator.model.findings import Check
-from tests.support.projects import text_in, unsquash, write_matrix
+from tests.support.projects import commit, text_in, unsquash, write_matrix
 from tests.support.reproducing import assert_same_sif, build, build_elsewhere, sif_of
 
 RUN = [
@@ -25,14 +25,21 @@ def project(tiny, tmp_path):
     return project
 
 
-@pytest.mark.parametrize("env", [{}, {"SOURCE_DATE_EPOCH": "1700000000", "ORCH_PACKER": "mksquashfs"}])
-def test_two_builds_give_the_same_sif(env, orch, project, tmp_path):
+def test_two_checkouts_of_a_commit_give_the_same_sif(orch, project, tmp_path):
+    commit(project)
+    build(orch, project)
+    build_elsewhere(orch, project, tmp_path / "two")
+    assert_same_sif(project, tmp_path / "two")
+
+
+def test_any_two_copies_give_the_same_sif_with_an_epoch(orch, project, tmp_path):
+    env = {"SOURCE_DATE_EPOCH": "1700000000", "ORCH_PACKER": "mksquashfs"}
     build(orch, project, **env)
     build_elsewhere(orch, project, tmp_path / "two", **env)
     assert_same_sif(project, tmp_path / "two")
     tree = unsquash(sif_of(project), tmp_path / "tree")
     times = {path: path.lstat().st_mtime for path in (tree, *tree.rglob("*"))}
-    epoch = int(env.get("SOURCE_DATE_EPOCH", 946684800))
+    epoch = int(env["SOURCE_DATE_EPOCH"])
     assert times.pop(tree / "src/module.py") < epoch
     assert set(times.values()) == {epoch}
 

@@ -1,6 +1,5 @@
 """A stale image does not leave silently, and an upgrade of orch does not make an image stale for delivery."""
 
-import dataclasses
 import shutil
 import subprocess
 
@@ -12,7 +11,6 @@ from orchestrator.commands.selection import Selector
 from orchestrator.components._core import assembly
 from orchestrator.images import store
 from orchestrator.model.recipe import Env, Run
-from orchestrator.model.variant import Variant
 from orchestrator.plan import Plan
 from tests.support.projects import write_matrix
 
@@ -58,6 +56,27 @@ def test_push_and_deploy_refuse_and_the_others_warn(orch, project, registry):
         ("job", "images/app.sif", "--", "true"),
     ):
         assert f"warning: {said}" in orch(*words, cwd=project).stderr
+
+
+def test_the_files_that_changed_are_named(orch, project):
+    for name in ("a", "b", "c", "d", "caf\udce9"):
+        (project / "src" / name).touch()
+    (project / "src/f").unlink()
+    (status,) = orch("status", "--json", cwd=project).results
+    assert status["reasons"] == [
+        "copied files changed",
+        "removed src/f",
+        "added src/a, src/b, src/c and 2 more (list what does not belong in the image in .dockerignore)",
+    ]
+
+
+def test_ignoring_a_jobs_output_makes_the_image_current_again(orch, tiny, tmp_path):
+    write_matrix(tmp_path, tiny, app={"copy": {".": "/app"}})
+    orch("build", "--no-test", cwd=tmp_path)
+    (tmp_path / "checkpoint").touch()
+    assert "added checkpoint" in orch("deploy", "--to", "site", cwd=tmp_path, status=1).stderr
+    (tmp_path / ".dockerignore").write_text("checkpoint\n")
+    assert orch("status", "--json", cwd=tmp_path).results[0]["status"] == "built"
 
 
 def test_a_log_in_a_copied_directory_stops_the_build_until_it_is_ignored(orch, host, tiny, tmp_path):
@@ -116,12 +135,4 @@ def test_after_an_upgrade_only_the_users_keys_count(keys, changes, upgraded, pro
 
 def test_after_an_upgrade_the_users_files_count(upgraded, project):
     (project / "src/f").write_text("new")
-    assert upgraded() == ["its base or copied files changed"]
-
-
-def test_a_key_that_a_later_orch_adds_counts_once_it_is_set(upgraded):
-    later = dataclasses.make_dataclass(
-        "Later", [("extra", str, "")], bases=(Variant,), frozen=True, kw_only=True
-    )
-    assert upgraded(lambda variant: later(**vars(variant))) == []
-    assert upgraded(lambda variant: later(**vars(variant), extra="x")) == ["'extra' changed"]
+    assert upgraded() == ["its base or copied files changed", "edited src/f"]

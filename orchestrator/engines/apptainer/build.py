@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +19,9 @@ from orchestrator.engines.stages import StageRunner
 from orchestrator.errors import Cancelled, OrchError
 from orchestrator.host import attributes, digests, files, snapshot
 from orchestrator.host.machine import file_system, is_networked, require_space
-from orchestrator.images.sif.write import image, timestamps
+from orchestrator.images.file_times import EARLIEST
+from orchestrator.images.sif.write import image
+from orchestrator.images.sif.write.dating import Dating
 from orchestrator.images.sif.write.layer import CorruptLayer
 from orchestrator.model import shell
 from orchestrator.model.recipe import Env
@@ -77,7 +79,7 @@ def _run_and_write(request: BuildRequest, cache: LayerCache, stack: contextlib.E
         inventory = pool.submit(stages.take_inventory, builder)
         start = time.monotonic()
         exports = [shell.export(step) for step in request.recipe.stages[-1].steps if isinstance(step, Env)]
-        built = write_sif(builder.layers, exports, request.recipe.labels, cache, request)
+        built = write_sif(builder.layers, exports, request.recipe.labels, cache, request, builder.copy_layers)
         inventory.result()
     cache.verify()
     stages.timed("pack", start)
@@ -111,8 +113,12 @@ def write_sif(
     labels: Mapping[str, str],
     cache: LayerCache,
     order: BuildRequest,
+    copy_layers: Collection[int] = (0,),
 ) -> BuildResult:
-    """Add the image's variables and labels on top of the layers, and write the SIF."""
+    """Add the image's variables and labels on top of the layers, and write the SIF.
+
+    `copy_layers` are the positions of the layers that copy files. A flattened image has only one.
+    """
     order.task.step("pack")
     labels = {
         **metadata.base_labels(_last_to_change(".singularity.d/labels.json", stack).tree),
@@ -136,7 +142,10 @@ def write_sif(
     cache.finish_packing()
     require_space(order.work, sum((path / "packed").stat().st_size for path in paths))
     compression, epoch = order.recipe.compression, order.host.source_date_epoch
-    moment = timestamps.DEFAULT if epoch is None else epoch
+    moment = EARLIEST if epoch is None else epoch
+    dating = (
+        Dating(order.file_times, copy_layers if order.file_times.copied else ()) if epoch is None else None
+    )
     if compression == "gzip" and order.host.environ.get("ORCH_PACKER") != "mksquashfs":
         written = image.write(
             paths,
@@ -146,6 +155,7 @@ def write_sif(
             cancel=order.task.cancel,
             attributes=special,
             time=moment,
+            dating=dating,
         )
     else:
         cache.verify()
@@ -162,6 +172,7 @@ def write_sif(
                 task=order.task,
                 attributes=special,
                 time=moment,
+                dating=dating,
             )
     return BuildResult(
         location=str(order.sif),

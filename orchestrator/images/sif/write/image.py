@@ -26,7 +26,8 @@ from orchestrator.host.attributes import Attributes
 from orchestrator.host.task import Task
 from orchestrator.images.sif import container
 from orchestrator.images.sif.write import inspection, layer, packed, tables, timestamps
-from orchestrator.images.sif.write.layout import lay_out
+from orchestrator.images.sif.write.dating import Dating
+from orchestrator.images.sif.write.layout import Layout, lay_out
 from orchestrator.images.sif.write.listing import MergedEntry, merge, reporting, scan, walk
 
 _LEVELS = {"gzip": "4", "zstd": "3"}  # for mksquashfs, whose default levels are many times slower
@@ -51,31 +52,44 @@ def write(
     cancel: threading.Event,
     attributes: Attributes | None = None,
     time: int | None = None,
+    dating: Dating | None = None,
 ) -> Written:
     """Write a gzip SIF from packed layers. `destination` is replaced only by a complete image.
 
-    `time` replaces the files' own times, as `timestamps` describes.
+    `time` replaces the files' own times, apart from those that `timestamps` and `dating` choose.
     """
     with reporting(f"write {destination}"), contextlib.ExitStack() as stack:
-        stores = [packed.PackedLayer(path, stack.enter_context(packed.opened(path))) for path in layers]
-        indexes = [each.index() for each in stores]
-        nodes = walk(merge([index.listing for index in indexes]))
         temporary = stack.enter_context(files.replacing(destination))
-        spill = stack.enter_context(temporary.with_name(".fragments").open("w+b"))
-        layout = lay_out(nodes, stores, indexes, spill, cancel)
-        own = {(number, inode): t for number, index in enumerate(indexes) for inode, t in index.times.items()}
-        times, time = (None, _newest(nodes)) if time is None else (own, time)
+        nodes, layout, chosen = stack.enter_context(_laid_out(layers, temporary.parent, dating, cancel))
+        times, time = (None, _newest(nodes)) if time is None else (chosen, time)
         head, tail = tables.frame(
             nodes, layout.contents, layout.fragments, layout.end, time, attributes, times
         )
         objects = inspection.data_objects(nodes, layers, definition, labels)
-        checksums = b"".join(run.crc.to_bytes(4) for _, run in layout.runs)
+        checksums = b"".join(layout.checksums)
         preamble = container.preamble(objects, layout.end + len(tail), seed=checksums + tail, time=time)
         with ThreadPoolExecutor(1) as pool:
             space = pool.submit(inspection.space, nodes)
             data = (chunk for source, runs in _by_source(layout.runs) for chunk in source.joined(runs))
             digest, size = _write_and_hash(itertools.chain([preamble, head], data, [tail]), temporary, cancel)
         return Written(digest, size, space.result())
+
+
+@contextlib.contextmanager
+def _laid_out(
+    layers: Sequence[Path], scratch: Path, dating: Dating | None, cancel: threading.Event
+) -> Iterator[tuple[list[MergedEntry], Layout, dict[tables.Identity, int]]]:
+    """Open the packed layers. Yield their files, their layout, and the times of individual files."""
+    with contextlib.ExitStack() as stack:
+        stores = [packed.PackedLayer(path, stack.enter_context(packed.opened(path))) for path in layers]
+        indexes = [store.index() for store in stores]
+        nodes = walk(merge([index.listing for index in indexes]))
+        spill = stack.enter_context((scratch / ".fragments").open("w+b"))
+        layout = lay_out(nodes, stores, indexes, spill, cancel)
+        python = {
+            (number, inode): t for number, index in enumerate(indexes) for inode, t in index.times.items()
+        }
+        yield nodes, layout, dating.times(nodes, layout.checksums, python) if dating else python
 
 
 def write_with_mksquashfs(
@@ -90,8 +104,9 @@ def write_with_mksquashfs(
     task: Task,
     attributes: Attributes | None = None,
     time: int | None = None,
+    dating: Dating | None = None,
 ) -> Written:
-    """Write the same files as `write` by way of a merged tree. The layers need not be packed."""
+    """Write the same files as `write` by way of a merged tree. Only `dating` needs packed layers."""
     if compression not in _LEVELS:
         raise InputError(
             f"'{compression}' is not a supported compression", fix=did_you_mean(compression, _LEVELS)
@@ -105,6 +120,11 @@ def write_with_mksquashfs(
             time = _newest(nodes)
         else:
             timestamps.apply(work, time)
+        if dating:
+            with _laid_out(layers, work, dating, task.cancel) as (dated, _, times):
+                for number, entry, _children in dated:
+                    if seconds := times.get((number, entry.inode)):
+                        os.utime(os.fsencode(work / "tree") + b"/" + entry.path, (seconds, seconds))
         packed = work / "root.squashfs"
         options = ["-comp", compression, "-Xcompression-level", _LEVELS[compression], "-mem", "256M"]
         options += ["-all-root", "-no-xattrs", "-noappend", "-no-progress", "-exit-on-error"]

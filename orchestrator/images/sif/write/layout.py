@@ -29,6 +29,7 @@ class Layout:
     contents: dict[Identity, Content]
     fragments: list[tuple[int, bytes]]
     end: int
+    checksums: list[bytes]  # for each layer, those of the runs that the image takes from it
 
 
 def lay_out(
@@ -52,6 +53,7 @@ def lay_out(
     stored = [_files_in_runs(index) for index in indexes]
 
     runs, contents, fragments = [], {}, list[tuple[int, bytes]]()
+    checksums = [bytearray() for _ in indexes]
     position = SUPERBLOCK.size
     for (layer, number), inodes in sorted(used.items()):
         source, run = stores[layer], indexes[layer].runs[number]
@@ -69,9 +71,10 @@ def lay_out(
                 contents[layer, inode] = Content(0, b"", len(fragments), moved.get(offset, offset))
             fragments.append((position, run.words))
         runs.append((source, run))
+        checksums[layer] += run.crc.to_bytes(4)
         position += run.length
     spill.flush()
-    return Layout(runs, contents, fragments, position)
+    return Layout(runs, contents, fragments, position, list(map(bytes, checksums)))
 
 
 def _files_in_runs(index: Index) -> list[int]:

@@ -1,9 +1,9 @@
-"""Chooses an image's timestamps, so that they do not depend on when it was built.
+"""Chooses the times of an image's Python sources, so that they do not depend on when it was built.
 
-Every file gets the same time, except Python sources. Python trusts a .pyc file that records its source's
-time and size, and Numba does the same for compiled functions. With one time for all, an edit that keeps the
-size would leave the old code running. So a source's time derives from its contents, and each valid .pyc file
-is stored with that time. The layers' trees keep their real times, so steps behave as in any other build.
+Python trusts a .pyc file that records its source's time and size, and Numba does the same for compiled
+functions. With one time for all, an edit that keeps the size would leave the old code running. So a source's
+time derives from its contents, and each valid .pyc file is stored with that time. The layers' trees keep
+their real times, so steps behave as in any other build.
 """
 
 from __future__ import annotations
@@ -21,7 +21,6 @@ import deflate
 
 from orchestrator.images.sif.write.listing import Listing, scan
 
-DEFAULT = 946684800  # 2000-01-01
 _EARLIEST, _SPAN = 315619200, 1 << 28  # 1980 to 1988; zip files, and so wheels, allow nothing earlier
 _BYTECODE = re.compile(rb"(.*/|)__pycache__/([^/]+?)\.[^./]+(?:\.opt-\d)?\.pyc", re.S)
 _STAMP = struct.Struct("<II")  # the source's time and size

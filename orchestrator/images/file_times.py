@@ -1,0 +1,93 @@
+"""Chooses the modification times of the files that an image takes from the project, and of what follows them.
+
+make, ninja and data caches keep their results outside the image, and compare times. So a file that differs
+from the variant's last build is always newer than that build. Where that allows, a file that git has gets the
+time of its commit, which is the same in every clone.
+"""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from orchestrator.host import files
+from orchestrator.images import store
+
+EARLIEST = 946684800  # 2000-01-01, which is also the time of everything that has no time of its own
+_SECOND = 10**9
+
+
+class Entry(msgspec.Struct, frozen=True, array_like=True):
+    digest: str  # of the contents and the mode; empty once the file has been removed
+    time: int
+    is_committed: bool = False  # whether git has been seen to hold these contents
+
+
+class Manifest(msgspec.Struct):
+    """The project's files as one build took them. Without it, a build only treats them as new."""
+
+    inputs: str = ""  # the image's digest of its copied files, which ties the manifest to its record
+    built_ns: int = 0
+    files: dict[bytes, Entry] = {}  # by path in the project
+    commands: Entry | None = None  # the commands under `run`
+    layers: dict[int, Entry] = {}  # by position, from the first layer that copies a file
+
+
+def _path(root: Path, variant_id: str) -> Path:
+    return store.images_directory(root) / ".files" / f"{variant_id}.msgpack"
+
+
+def read_manifest(root: Path, variant_id: str) -> Manifest:
+    try:
+        return msgspec.msgpack.decode(_path(root, variant_id).read_bytes(), type=Manifest)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return Manifest()
+
+
+def write_manifest(root: Path, variant_id: str, manifest: Manifest) -> None:
+    files.write(_path(root, variant_id), msgspec.msgpack.encode(manifest))
+
+
+def dated(
+    digest: str, modified_ns: int, committed: int | None, last: Entry | None, last_build_ns: int
+) -> Entry:
+    """Date a file, given its time on disk, the time of its commit if it is unmodified, and its last entry."""
+    now_ns = time.time_ns()
+    real_ns = min(modified_ns, now_ns) if committed is None else committed * _SECOND
+    seconds = min(max(real_ns // _SECOND, EARLIEST), 0xFFFFFFFF)
+    if last is None:
+        return Entry(digest, seconds, committed is not None)
+    if last.digest == digest:
+        return last if committed is None else Entry(digest, max(seconds, last.time), True)
+    if real_ns <= last_build_ns:  # as after `git checkout` of an older commit, or `cp --preserve`
+        seconds = now_ns // _SECOND
+    return Entry(digest, max(seconds, last.time + 1), committed is not None)
+
+
+@dataclass
+class FileTimes:
+    """The times for one build. `manifest` gains the layers' times while the SIF is written."""
+
+    last: Manifest = field(default_factory=Manifest)
+    manifest: Manifest = field(default_factory=Manifest)
+    copied: Mapping[bytes, int] = field(default_factory=dict)  # by path in the image, without the first slash
+
+    def of_layer(self, position: int, digest: str, below: int) -> int:
+        """Date a layer that may derive from the copied files. It is at least as new as they are."""
+        commands = self.manifest.commands
+        seconds = max(below, self._newest_file, commands.time if commands else 0)
+        if last := self.last.layers.get(position):
+            if last.digest != digest and seconds <= last.time:
+                seconds = max(int(time.time()), last.time + 1)
+            seconds = max(seconds, last.time)
+        self.manifest.layers[position] = Entry(digest, seconds)
+        return seconds
+
+    @functools.cached_property
+    def _newest_file(self) -> int:
+        return max(self.copied.values(), default=EARLIEST)
