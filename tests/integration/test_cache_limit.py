@@ -94,7 +94,7 @@ def test_what_a_running_build_uses_is_kept(cache):
     assert [path.exists() for path in (step, deb, unpacked, unused)] == [True, True, True, False]
     assert (cache.home / f"layers/.locks/{OLD}.use").exists()
     clean.remove_bookkeeping(cache)
-    assert os.listdir(cache.home / "layers/.locks") == ["old.use"]
+    assert os.listdir(cache.home / "layers/.locks") == [f"{OLD}.use"]
 
 
 def test_an_unpacked_conda_package_is_removed_only_if_its_archive_is_there(cache):
