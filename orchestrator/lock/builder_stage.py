@@ -5,7 +5,6 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 from packaging.utils import canonicalize_name
 
@@ -14,6 +13,7 @@ from orchestrator.errors import InputError
 from orchestrator.facts.tables import Row, load_table
 from orchestrator.facts.versions import compare
 from orchestrator.lock.lockfile import PythonPackage, SourceBuild, StageLock
+from orchestrator.lock.schema import CondaRequest
 from orchestrator.matrix.package_list import package_name
 from orchestrator.model.compiling import WHEELS, GpuCompiler
 from orchestrator.model.recipe import (
@@ -69,7 +69,7 @@ def problem(stage: Stage, builds: Builds) -> InputError | None:
     return None
 
 
-def compilers_wanted(stage: Stage, builds: Builds, machine: str) -> dict[str, Any]:
+def compilers_wanted(stage: Stage, builds: Builds, machine: str) -> CondaRequest:
     """Return the request for the conda packages of the builder stage, which is empty if it needs none."""
     if not builds:
         return {}
@@ -103,7 +103,7 @@ def split(stage: Stage, locked: StageLock, compilers: Conda) -> tuple[Stage, Sta
     for name in order:
         building += _compiling(name, projects.get(name), stage, locked)
     comment = "This stage compiles wheels. It is not part of the image, so its compilers are not either."
-    builder = replace(stage, name=WHEELS_STAGE, steps=tuple(building), comment=comment)
+    builder = replace(stage, name=WHEELS_STAGE, steps=tuple(building), comment=comment, export=WHEELS)
 
     installing = [*shared, *(step for name in order if name not in projects for step in _installing(name))]
     for step, following in zip(rest, [*rest[1:], None], strict=False):

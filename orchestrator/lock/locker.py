@@ -122,12 +122,17 @@ class Locker:
         """Write the variant's lock, and return whether it changed. One for another CPU is kept beside it."""
         path = lockfile.lock_path(self._root, variant.id)
         stored = lockfile.read(path)
+        if lock == stored:
+            return False
         if stored and stored.machine != lock.machine:
-            lockfile.write(lockfile.spare_path(self._root, variant.id, stored.machine), stored)
-        if changed := lock != stored:
-            lockfile.write(path, lock)
-            lockfile.spare_path(self._root, variant.id, lock.machine).unlink(missing_ok=True)
-        return changed
+            spare = lockfile.spare_path(self._root, variant.id, stored.machine)
+            lockfile.read(spare)  # A damaged one is not replaced.
+            path.replace(spare)
+        spare = lockfile.spare_path(self._root, variant.id, lock.machine)
+        if not path.exists() and spare.exists():
+            spare.replace(path)
+        lockfile.write(path, lock)
+        return True
 
     def _stage(
         self, stage: Stage, old: StageLock | None, machine: str, variant: Variant, task: Task

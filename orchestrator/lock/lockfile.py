@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from orchestrator.errors import InputError, Where
+from orchestrator.errors import InputError
 from orchestrator.host import files
+from orchestrator.lock import schema, stored_base
 from orchestrator.model.base import BaseContents
-from orchestrator.parsing import textfile
-
-FORMAT = 1
+from orchestrator.parsing import stored, textfile
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +48,7 @@ class PythonPackage:
     size: int
     build: SourceBuild | None = None  # set if it has no wheel, and is not pure Python
     files: list[str] = field(default_factory=list)  # its files in the project, from `--find-links`
+    index: str = ""  # set only if the user's files tie the package to one index
 
     @property
     def requirement(self) -> str:
@@ -67,13 +65,13 @@ class StageLock:
 
     base: str
     base_digest: str | None
-    conda_wanted: Mapping[str, Any]  # the request; the lock is stale if the recipe's request differs
+    conda_wanted: schema.CondaRequest  # the request; the lock is stale if the recipe's request differs
     conda: tuple[CondaPackage, ...] | None
-    python_wanted: Mapping[str, Any]
+    python_wanted: Mapping[str, schema.PipRequest]
     python: tuple[PythonPackage, ...] | None
     commits: Mapping[str, str | None] = field(default_factory=dict)  # by "REPOSITORY REF"
     projects: Mapping[str, SourceBuild] = field(default_factory=dict)  # the compiled ones, by `./PATH`
-    compilers_wanted: Mapping[str, Any] = field(default_factory=dict)
+    compilers_wanted: schema.CondaRequest = field(default_factory=schema.CondaRequest)
     compilers: tuple[CondaPackage, ...] = ()
     conda_partial: tuple[str, ...] = ()  # the packages that have only some of their dependencies
 
@@ -109,46 +107,128 @@ def read(path: Path) -> Lock | None:
     if not path.exists():
         return None
     try:
-        data = json.loads(textfile.read(path))
-        if data["format"] > FORMAT:
-            message = f"this lock has format {data['format']}, from a newer orch"
-            raise InputError(message, fix="upgrade orch", where=Where(str(path)))
-        return Lock(
-            machine=_machine(data["machine"]),
-            stages={name: _stage(each) for name, each in data["stages"].items()},
-            chosen={name: version.strip() for name, version in data.get("chosen", {}).items()},
-            base=BaseContents.from_json(data["base"]) if "base" in data else None,
-        )
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        where = Where(str(path), getattr(error, "lineno", 0))
+        document = stored.decode(textfile.read(path).encode(), schema.Lock, path)
+    except stored.Unreadable as error:
+        message = f"this lock is damaged: {error.message.removeprefix('this file is damaged: ')}"
         fix = "restore it from version control, or delete it so that orch creates it again"
-        raise InputError("this lock is damaged", fix=fix, where=where) from None
-
-
-def _machine(name: str) -> str:
-    if not name.isidentifier():  # it becomes part of a file's name
-        raise ValueError(name)
-    return name
-
-
-def _stage(data: dict[str, Any]) -> StageLock:
-    for package in data["python"] or ():
-        package["build"] = SourceBuild(**package["build"]) if "build" in package else None
-    data["projects"] = {path: SourceBuild(**build) for path, build in data.get("projects", {}).items()}
-    data["compilers"] = tuple(CondaPackage(**package) for package in data.get("compilers", ()))
-    data["conda_partial"] = tuple(data.get("conda_partial", ()))
-    for key, kind in (("conda", CondaPackage), ("python", PythonPackage)):
-        data[key] = None if data[key] is None else tuple(kind(**package) for package in data[key])
-    return StageLock(**data)
-
-
-def _without_unused(items: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Leave out the keys that few images need, if they are empty."""
-    optional = ("build", "files", "projects", "compilers_wanted", "compilers", "conda_partial")
-    return {key: value for key, value in items if value or key not in optional}
+        raise InputError(message, fix=fix, where=error.where) from None
+    return Lock(
+        machine=document.machine,
+        stages={name: _read_stage(stage) for name, stage in document.stages.items()},
+        chosen={name: version.strip() for name, version in document.chosen.items()},
+        base=stored_base.read(document.base) if document.base else None,
+    )
 
 
 def write(path: Path, lock: Lock) -> None:
-    data = asdict(lock, dict_factory=_without_unused)
-    data = {key: value for key, value in data.items() if value or key not in ("chosen", "base")}
-    files.write(path, json.dumps({"format": FORMAT, **data}, indent=1) + "\n")
+    """Write a lock, with the unknown keys of the file that it replaces. Raise if that file is damaged."""
+    replaced = textfile.read(path).encode() if read(path) else b""
+    document = schema.Lock(
+        machine=lock.machine,
+        stages={name: _stored_stage(stage) for name, stage in lock.stages.items()},
+        chosen=dict(lock.chosen),
+        base=stored_base.document(lock.base) if lock.base else None,
+    )
+    files.write(path, stored.encode(document, replaced))
+
+
+def _read_stage(stage: schema.Stage) -> StageLock:
+    return StageLock(
+        base=stage.base,
+        base_digest=stage.base_digest,
+        conda_wanted=stage.conda_wanted,
+        conda=None if stage.conda is None else tuple(map(_read_conda, stage.conda)),
+        python_wanted=stage.python_wanted,
+        python=None if stage.python is None else tuple(map(_read_python, stage.python)),
+        commits=stage.commits or {},
+        projects={path: _read_build(build) for path, build in stage.projects.items()},
+        compilers_wanted=stage.compilers_wanted,
+        compilers=tuple(map(_read_conda, stage.compilers)),
+        conda_partial=tuple(stage.conda_partial),
+    )
+
+
+def _stored_stage(stage: StageLock) -> schema.Stage:
+    return schema.Stage(
+        base=stage.base,
+        base_digest=stage.base_digest,
+        conda_wanted=stage.conda_wanted,
+        conda=None if stage.conda is None else list(map(_stored_conda, stage.conda)),
+        python_wanted=dict(stage.python_wanted),
+        python=None if stage.python is None else list(map(_stored_python, stage.python)),
+        commits=dict(stage.commits),
+        projects={path: _stored_build(build) for path, build in stage.projects.items()},
+        compilers_wanted=stage.compilers_wanted,
+        compilers=list(map(_stored_conda, stage.compilers)),
+        conda_partial=list(stage.conda_partial),
+    )
+
+
+def _read_conda(package: schema.CondaPackage) -> CondaPackage:
+    return CondaPackage(
+        name=package.name,
+        version=package.version,
+        file=package.file,
+        sha256=package.sha256,
+        size=package.size,
+        licence=package.licence,
+        for_python=package.for_python,
+    )
+
+
+def _stored_conda(package: CondaPackage) -> schema.CondaPackage:
+    return schema.CondaPackage(
+        name=package.name,
+        version=package.version,
+        file=package.file,
+        sha256=package.sha256,
+        size=package.size,
+        licence=package.licence,
+        for_python=package.for_python,
+    )
+
+
+def _read_python(package: schema.PythonPackage) -> PythonPackage:
+    return PythonPackage(
+        name=package.name,
+        version=package.version,
+        url=package.url,
+        step=package.step,
+        sha256=package.sha256,
+        size=package.size,
+        build=_read_build(package.build) if package.build else None,
+        files=package.files,
+        index=package.index,
+    )
+
+
+def _stored_python(package: PythonPackage) -> schema.PythonPackage:
+    return schema.PythonPackage(
+        name=package.name,
+        version=package.version,
+        url=package.url,
+        step=package.step,
+        sha256=package.sha256,
+        size=package.size,
+        build=_stored_build(package.build) if package.build else None,
+        files=package.files,
+        index=package.index,
+    )
+
+
+def _read_build(build: schema.SourceBuild) -> SourceBuild:
+    return SourceBuild(
+        languages=build.languages,
+        isolated=build.isolated,
+        requires=build.requires,
+        needs=build.needs,
+    )
+
+
+def _stored_build(build: SourceBuild) -> schema.SourceBuild:
+    return schema.SourceBuild(
+        languages=build.languages,
+        isolated=build.isolated,
+        requires=build.requires,
+        needs=build.needs,
+    )

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
 
-from orchestrator.host import digests
-from orchestrator.lock import builder_stage
+from orchestrator.lock import builder_stage, stored_base
 from orchestrator.lock.lockfile import CondaPackage, Lock, StageLock
+from orchestrator.lock.schema import CondaRequest, PipRequest, ProjectRequest
 from orchestrator.model.recipe import (
     Checkout,
     Compilers,
@@ -25,7 +24,7 @@ from orchestrator.model.secrets import without_logins
 _LARGE = 30_000_000  # bzip2 data of this size takes a few seconds to decompress
 
 
-def conda_wanted(stage: Stage) -> dict[str, Any]:
+def conda_wanted(stage: Stage) -> CondaRequest:
     step = next((step for step in stage.steps if isinstance(step, Conda)), None)
     return (
         {"specs": sorted(step.specs), "channels": list(step.channels), "glibc": stage.glibc} if step else {}
@@ -41,29 +40,38 @@ def has_dependencies(locked: StageLock, stage: Stage) -> bool:
     return set(locked.conda_partial) <= {package.name for package in partial_packages(stage)}
 
 
-def python_wanted(stage: Stage) -> dict[str, Any]:
-    wanted: dict[str, Any] = {
-        step.name: {
-            "requirements": sorted(step.requirements),
-            "constraints": sorted(step.constraints),
-            "options": list(step.options),
-            **({"overrides": sorted(step.overrides)} if step.overrides else {}),
-            **({"indexes": dict(step.indexes)} if step.indexes else {}),
-        }
-        for step in stage.steps
-        if isinstance(step, Pip)
-    }
-    if local := [step for step in stage.steps if isinstance(step, LocalPackage)]:
-        wanted[list(wanted)[-1]]["local"] = {
-            step.path: {"name": step.name, "extras": list(step.extras), "metadata": step.metadata}
-            | ({"compiles": step.compiles} if step.compiles else {})
-            for step in local
-        }
-    if wanted and stage.python:
-        wanted[list(wanted)[-1]]["base"] = digests.of(asdict(stage.python), stage.glibc)[:32]
-    if wanted and (named := stage.compiling.options.no_build_isolation):
-        wanted[list(wanted)[-1]]["no_build_isolation"] = sorted(named)
+def python_wanted(stage: Stage) -> dict[str, PipRequest]:
+    wanted = {step.name: _pip_request(step) for step in stage.steps if isinstance(step, Pip)}
+    if not wanted:
+        return wanted
+    *_, last = wanted.values()
+    if projects := [step for step in stage.steps if isinstance(step, LocalPackage)]:
+        last["local"] = {project.path: _project_request(project) for project in projects}
+    if stage.python:
+        last["base"] = stored_base.python_digest(stage.python, stage.glibc)
+    if named := stage.compiling.options.no_build_isolation:
+        last["no_build_isolation"] = sorted(named)
     return wanted
+
+
+def _pip_request(step: Pip) -> PipRequest:
+    request = PipRequest(
+        requirements=sorted(step.requirements),
+        constraints=sorted(step.constraints),
+        options=list(step.options),
+    )
+    if step.overrides:
+        request["overrides"] = sorted(step.overrides)
+    if step.indexes:
+        request["indexes"] = dict(step.indexes)
+    return request
+
+
+def _project_request(project: LocalPackage) -> ProjectRequest:
+    request = ProjectRequest(name=project.name, extras=list(project.extras), metadata=project.metadata)
+    if project.compiles:
+        request["compiles"] = project.compiles
+    return request
 
 
 def revision(step: Checkout) -> str:

@@ -48,6 +48,8 @@ class BaseContents:
     frameworks: Mapping[str, BaseFramework] = field(default_factory=dict)
     rocm_from_host: bool = False  # its frameworks need a ROCm that it does not hold
     components: Mapping[str, str] = field(default_factory=dict)  # the others that orch's labels name
+    # The entries of the directories that orch copies projects into, such as /opt/src/setup.py.
+    sources: Sequence[str] = field(default_factory=list)
 
     @property
     def is_plain(self) -> bool:

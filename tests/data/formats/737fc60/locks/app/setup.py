@@ -1,0 +1,3 @@
+import setuptools
+
+setuptools.setup(name="app", version="1", install_requires=["six"], extras_require={"web": ["idna"]})
