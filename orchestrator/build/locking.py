@@ -15,7 +15,8 @@ from orchestrator.diagnose import is_unreachable
 from orchestrator.errors import CommandError, OrchError, Timeout
 from orchestrator.host.task import Event, Task
 from orchestrator.lock import Lock, Locker, pinning, python_choice, updates
-from orchestrator.model.recipe import LocalPackage, Pip, Recipe
+from orchestrator.model.recipe import SOURCES, LocalPackage, Pip, Recipe
+from orchestrator.model.uv_commands import LOCK_LACKS
 from orchestrator.plan import Plan
 
 _MOST_ATTEMPTS = 12  # each one lowers a framework's release, or settles it
@@ -34,7 +35,19 @@ def lock_plan(plan: Plan, locker: Locker, task: Task) -> tuple[Plan, Lock, bool]
         pins = _with_any_python(
             plan, resolver, {name: chosen[name] for name in chosen.keys() - updated}, task
         )
-    return plan.with_lock(pins) or plan, pins, locker.store(plan.variant, pins)
+    plan = plan.with_lock(pins) or plan
+    steps = (step for stage in pinning.with_pins(plan.recipe, pins).stages for step in stage.steps)
+    for directory in {step.directory for step in steps if isinstance(step, LocalPackage)} - {SOURCES}:
+        task.note(f"the base has other files in {SOURCES}, so the local packages are copied to {directory}")
+    return plan, pins, locker.store(plan.variant, pins)
+
+
+def missed_a_dependency(plan: Plan, error: OrchError | None) -> bool:
+    """Return whether a build failed in a way that a Locker with `ask_backends` may fix."""
+    output = error.output if isinstance(error, CommandError) else ()
+    return any(project.metadata for project in plan.variant.projects) and any(
+        LOCK_LACKS in line for line in output
+    )
 
 
 def _with_any_python(plan: Plan, resolver: _Resolver, earlier: Mapping[str, str], task: Task) -> Lock:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -35,7 +36,7 @@ def lock(
         ),
     ] = None,
 ) -> None:
-    """Pin packages, bases and source commits, and render the files with those pins."""
+    """Pin packages, bases and source commits, render the files with those pins, and list the changes."""
     from orchestrator.commands.lock import lock
 
     host, selector = Host.current(), Selector(select or (), file, settings or (), everything, site)
@@ -51,6 +52,7 @@ def lock(
             console.show_findings(report.findings)
         if report.error:
             console.show_error(report.error, report.variant.id)
+    _append_to_job_summary(reports, host)
     if as_json:
         console.show_json(_result(report, host) for report in reports)
     else:
@@ -59,9 +61,27 @@ def lock(
         console.show_table(("variant", "status", "unpinned")[:columns], (row[:columns] for row in rows))
         if any(report.unpinned and not report.error for report in reports):
             console.print_err(
-                "the servers of the unpinned entries were unreachable; 'orch lock' asks them again", "note"
+                "the lock is incomplete, because the servers of the unpinned entries were unreachable; "
+                "'orch lock' asks them again",
+                "note",
             )
     options.exit_if(failed=any(report.error for report in reports))
+
+
+def _append_to_job_summary(reports: Sequence[LockReport], host: Host) -> None:
+    """List each variant's status, and then each change once, with the variants that have it."""
+    from orchestrator.report.summary import append_to_job_summary
+
+    rows = ((report.variant.id, report.status, ", ".join(report.unpinned)) for report in reports)
+    append_to_job_summary(("variant", "status", "unpinned"), rows, host)
+    variants: dict[tuple[str, str, str], list[str]] = {}
+    for report in reports:
+        for change in report.changes:
+            row = (change.name, change.old or "(added)", change.new or "(removed)")
+            variants.setdefault(row, []).append(report.variant.id)
+    if variants:
+        changes = ((*row, ", ".join(variants[row])) for row in sorted(variants))
+        append_to_job_summary(("package", "old", "new", "variants"), changes, host)
 
 
 def _result(report: LockReport, host: Host) -> dict[str, object]:

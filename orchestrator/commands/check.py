@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from orchestrator.commands.selection import Selector
+from orchestrator.host.machine import Host
+from orchestrator.lock import ignored_settings
 from orchestrator.model.findings import Finding, status_of
 from orchestrator.model.variant import Variant
 
@@ -20,6 +22,10 @@ class CheckReport:
         return status_of(self.findings)
 
 
-def check(selector: Selector) -> list[CheckReport]:
+def check(selector: Selector, *, host: Host | None = None) -> list[CheckReport]:
     """Return the findings for each selected variant."""
-    return [CheckReport(plan.variant, plan.findings) for plan in selector.selection.plans()]
+    host = host or Host.current()
+    return [
+        CheckReport(plan.variant, (*plan.findings, *ignored_settings.of_host(plan.variant, host)))
+        for plan in selector.selection.plans()
+    ]

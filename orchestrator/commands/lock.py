@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -16,7 +16,7 @@ from orchestrator.diagnose.retry import retrying
 from orchestrator.errors import Cancelled, InputError, OrchError, did_you_mean
 from orchestrator.host.machine import Host
 from orchestrator.host.task import Task, each
-from orchestrator.lock import Locker, unpinned, updates
+from orchestrator.lock import Locker, ignored_settings, pinning, unpinned, updates
 from orchestrator.model.findings import Finding, status_of
 from orchestrator.model.variant import Variant
 from orchestrator.plan import Plan
@@ -25,12 +25,12 @@ from orchestrator.plan import Plan
 @dataclass(frozen=True, kw_only=True)
 class LockReport:
     variant: Variant
-    status: Literal["locked", "current", "failed", "skipped"]
+    status: Literal["locked", "current", "incomplete", "failed", "skipped"]
     lock: Path | None = None
     unpinned: tuple[str, ...] = ()  # what could not be pinned: without an error, its server was unreachable
     error: OrchError | None = None
-    findings: tuple[Finding, ...] = ()  # about the frameworks among the packages
-    changes: tuple[updates.PackageChange, ...] = ()  # only with `packages`
+    findings: tuple[Finding, ...] = ()  # about the frameworks among the packages, and ignored settings
+    changes: tuple[updates.PackageChange, ...] = ()
 
 
 def lock(
@@ -45,7 +45,7 @@ def lock(
     """Lock each selected variant and render it with the pins.
 
     With `update`, discard the old pins. With `packages`, discard only theirs, and skip the variants that have
-    none of them.
+    none of them. If a server is unreachable, the old pins stay, and the status is "incomplete".
     """
     if update and packages:
         raise InputError(
@@ -54,10 +54,14 @@ def lock(
     host, task = host_and_task(host, task)
     selection = selector.selection
     plans, names = list(selection.plans()), [updates.normal_name(name) for name in packages]
-    before = {plan.variant.id: plan.stored_lock() for plan in plans} if names else {}
-    _require_locked(names, {name for pins in before.values() for name in updates.locked_versions(pins)})
+    if names:
+        _require_locked(
+            names, {name for plan in plans for name in updates.locked_versions(plan.stored_lock())}
+        )
     # If a server is unreachable, updating one package must fail rather than unpin the others.
-    locker = Locker(selection.matrix.root, host, update=update, offline_ok=not names, packages=names)
+    locker = Locker(
+        selection.matrix.root, host, update=update, offline_ok=not names, packages=names, ask_backends=True
+    )
 
     def with_known_base(plan: Plan, task: Task) -> Plan:
         try:
@@ -72,7 +76,7 @@ def lock(
         if name := plan.variant.build_file:
             task.note(f"there is nothing to lock: the image gets whatever {name} installs")
             return LockReport(variant=plan.variant, status="skipped")
-        old = before.get(plan.variant.id)
+        old = locker.stored(plan.variant, plan.stack.cpu) or plan.stored_lock()
         if names and updates.locked_versions(old).keys().isdisjoint(names):
             task.note(f"this variant has no pin of {' or '.join(names)}, so it is left as it is")
             return LockReport(variant=plan.variant, status="skipped")
@@ -84,26 +88,48 @@ def lock(
             raise
         except OrchError as error:
             return LockReport(variant=plan.variant, status="failed", error=error)
+        if not changed and pinning.loses_pins(old, pins):
+            return _incomplete(
+                LockReport(variant=plan.variant, status="current", lock=plan.lock_path), unpinned(pins)
+            )
         render_variant(plan.variant, locked.pinned(pins))
         for name in names:
             version = updates.locked_versions(old).get(name)
             if version and version == updates.locked_versions(pins).get(name):
                 task.note(f"{name} stays at {version}: no newer release suits the matrix and the other pins")
-        findings = locked.package_findings
-        failure = locker.bases.error_for(pins)
-        if status_of(findings) == "error":
-            failure = OrchError("the locked packages cannot work in this image")
-        return LockReport(
+        report = LockReport(
             variant=plan.variant,
-            status="failed" if failure else "locked" if changed else "current",
+            status="locked" if changed else "current",
             lock=plan.lock_path,
             unpinned=tuple(unpinned(pins)),
-            error=failure,
-            findings=findings,
-            changes=updates.changes(old, pins) if names else (),
+            findings=(*locked.package_findings, *ignored_settings.of(plan.variant, pins, host)),
+            changes=updates.changes(old, pins),
         )
+        if status_of(report.findings) == "error":
+            return replace(
+                report, status="failed", error=OrchError("the locked packages cannot work in this image")
+            )
+        if failure := locker.bases.error_for(pins):
+            return replace(report, status="failed", error=failure)
+        if kept := locker.not_updated(pins):
+            for failure in filter(
+                None, (locker.bases.error_of(stage.base) for stage in pins.stages.values())
+            ):
+                task.note(failure.message)
+            return _incomplete(report, kept)
+        return report
 
     return each(task, plans, lambda plan: plan.variant.id, lock_one)
+
+
+def _incomplete(report: LockReport, entries: Sequence[str]) -> LockReport:
+    error = OrchError(
+        f"the lock is incomplete, because no server gave the {', '.join(entries)}; the old pins are kept",
+        fix="check the network and the proxy, and run the command again",
+    )
+    return replace(
+        report, status="incomplete", unpinned=tuple(dict.fromkeys((*report.unpinned, *entries))), error=error
+    )
 
 
 def _require_locked(names: Sequence[str], locked: set[str]) -> None:

@@ -8,8 +8,10 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from orchestrator.errors import InputError
 from orchestrator.host import files, logins
 from orchestrator.host.machine import Host
+from orchestrator.parsing import yaml_nodes
 
 _PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy")
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
@@ -92,26 +94,31 @@ def _debian_sources() -> Iterator[str]:
         yield from re.findall(r"^[^#\n]*?(https?://\S+/debian)/?(?:\s|$)", text, re.M)
 
 
-def _pip_settings(host: Host) -> dict[str, str]:
+def pip_files(host: Host) -> Iterator[tuple[Path, dict[str, str]]]:
+    """Yield each of pip's configuration files with its settings for installing. A later one prevails."""
     user = _user_directory(host)
     config = Path(host.environ.get("XDG_CONFIG_HOME") or user / ".config")
-    parser = configparser.RawConfigParser(strict=False)
-    for path in (
-        "/etc/pip.conf",
-        user / ".pip/pip.conf",
-        config / "pip/pip.conf",
-        host.environ.get("PIP_CONFIG_FILE"),
-    ):
+    paths = [Path("/etc/pip.conf"), user / ".pip/pip.conf", config / "pip/pip.conf"]
+    if chosen := host.environ.get("PIP_CONFIG_FILE"):
+        paths.append(Path(chosen))
+    for path in paths:
+        parser = configparser.RawConfigParser(strict=False)
         with contextlib.suppress(configparser.Error):
-            parser.read_string(files.text_or_nothing(Path(path)) if path else "")
-    sections = (parser[name] for name in ("global", "install") if name in parser)
-    return {key.replace("_", "-"): value for section in sections for key, value in section.items()}
+            parser.read_string(files.text_or_nothing(path))
+        sections = (parser[name] for name in ("global", "install") if name in parser)
+        yield path, {key.replace("_", "-"): value for section in sections for key, value in section.items()}
+
+
+def _pip_settings(host: Host) -> dict[str, str]:
+    return {key: value for _, settings in pip_files(host) for key, value in settings.items()}
 
 
 def _condarc_alias(host: Host) -> str | None:
     text = files.text_or_nothing(Path(host.environ.get("CONDARC") or _user_directory(host) / ".condarc"))
-    found = re.search(r"""^channel_alias:\s*["']?([^\s"']+)""", text, re.M)
-    return found[1] if found else None
+    with contextlib.suppress(InputError):
+        if alias := yaml_nodes.parse(text, ".condarc").table("").get("channel_alias"):
+            return None if alias.is_empty else alias.text("")
+    return None
 
 
 def _user_directory(host: Host) -> Path:

@@ -59,6 +59,10 @@ class BaseDigests:
         """Return why a base is unpinned, unless its registry was only unreachable."""
         return next(filter(None, map(self.error_of, unpinned_bases(lock))), None)
 
+    def has_failed(self, base: str) -> bool:
+        """Return whether the base's registry was asked, and gave no digest."""
+        return base in self._digests and not self._digests[base]
+
     def error_of(self, base: str) -> OrchError | None:
         return self._errors.get(base)
 

@@ -182,7 +182,13 @@ def _build_requirements(
     missing = (text for text in wanted if not ((name := package_name(text)) in present or is_framework(name)))
     requirements = tuple(dict.fromkeys((*missing, *stage.compiling.options.pip)))
     if requirements:
-        yield BuildRequirements(requirements, tuple(each.requirement for each in imported if not each.url))
+        sourced = {
+            name: url for project in projects.values() for name, url in project.build_sources.items() if url
+        }
+        tied = {name: sourced[name] for name in map(package_name, requirements) if name in sourced}
+        yield BuildRequirements(
+            requirements, tuple(each.requirement for each in imported if not each.url), tied
+        )
 
 
 def _tools(stage: Stage, builds: Builds, compilers: Conda) -> Iterator[Step]:
@@ -226,6 +232,7 @@ def _compiling(name: str, project: LocalPackage | None, stage: Stage, locked: St
         gpu=gpu.vendor if gpu else "",
         memory=known.values.get("memory", table["memory"]["gpu" if gpu else "c"]),
         host_libraries=stage.compiling.host_libraries,
+        build_sources=project.build_sources if project else {},
     )
 
 

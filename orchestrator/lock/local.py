@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from orchestrator.errors import InputError
 from orchestrator.host import sources
 from orchestrator.lock.lockfile import PythonPackage
-from orchestrator.model.recipe import SOURCES, LocalPackage
+from orchestrator.matrix.package_list import package_name
+from orchestrator.model.recipe import LocalPackage
 from orchestrator.model.secrets import without_logins
 from orchestrator.model.variant import Variant
+
+_SOURCES_KEY = re.compile(r"(?m)^( *\[+ *tool\.)uv\.sources")
 
 
 def arguments(packages: Sequence[LocalPackage], variant: Variant, directory: Path) -> list[str]:
@@ -36,12 +39,14 @@ def arguments(packages: Sequence[LocalPackage], variant: Variant, directory: Pat
             if source.is_dir():
                 names = sources.selection(variant.root, package.copy)
                 source = sources.copy_selection(source, names, directory / f"project-{index}")
+                if not package.build_sources:
+                    _remove_sources(source / "pyproject.toml")
             unknown.append(source.as_uri() + (f"[{','.join(package.extras)}]" if package.extras else ""))
         elif package.install:
             known.append(package.name)
     words = []
     for name, lines, options in (
-        ("local", unknown, ["local", *([] if variant.package_indexes else ["--no-sources"])]),
+        ("local", unknown, ["local"]),
         ("excluded", known, ["--excludes=excluded"]),
     ):
         (directory / name).write_text("\n".join(lines), "utf-8")
@@ -49,9 +54,12 @@ def arguments(packages: Sequence[LocalPackage], variant: Variant, directory: Pat
     return words
 
 
-def on_host(option: str, root: Path) -> str:
-    """Point an option at the project's own directory of wheels, instead of its copy in the image."""
-    return option.replace(f"--find-links={SOURCES}", f"--find-links={root.as_uri()}")
+def _remove_sources(path: Path) -> None:
+    """Hide `tool.uv.sources` in a project's copy, because they are applied already."""
+    if path.is_file():
+        text = _SOURCES_KEY.sub(r"\1applied-sources", path.read_text("utf-8-sig", "surrogateescape"))
+        path.unlink()  # It may be a link to the user's file.
+        path.write_text(text, "utf-8", "surrogateescape")
 
 
 def paths_of(files: Iterable[Mapping[str, Any]], root: Path) -> list[str]:
@@ -64,12 +72,14 @@ def with_other_hashes(packages: Iterable[PythonPackage], variant: Variant) -> di
     """Return the packages that have none of the user's hashes, by the requirement that gives those."""
     locked, found = {package.name: package for package in packages}, {}
     for text, digests in variant.hashes.items():
-        if "==" not in text or "@" in text:
+        package = locked.get(package_name(text))
+        if not (package and package.sha256):
             continue
         wanted = Requirement(text)
-        package = locked.get(canonicalize_name(wanted.name))
-        is_same = package and package.sha256 and str(wanted.specifier) == f"=={package.version}"
-        if package and is_same and set(package.sha256).isdisjoint(digests):
+        is_same = (
+            wanted.url == package.url if package.url else str(wanted.specifier) == f"=={package.version}"
+        )
+        if is_same and set(package.sha256).isdisjoint(digests):
             found[text] = package
     return found
 

@@ -19,9 +19,11 @@ from orchestrator.host.task import Task
 from orchestrator.lock import builder_stage, lockfile, pinning, revisions, updates
 from orchestrator.lock.base_digests import BaseDigests
 from orchestrator.lock.lockfile import CondaPackage, Lock, PythonPackage, StageLock
+from orchestrator.lock.schema import PipRequest
 from orchestrator.matrix import shipped
+from orchestrator.model import secrets
 from orchestrator.model.base import BaseContents
-from orchestrator.model.recipe import Checkout, Recipe, Stage, is_local, pip_text
+from orchestrator.model.recipe import Checkout, LocalPackage, Recipe, Stage, is_local, pip_text
 from orchestrator.model.variant import Variant
 from orchestrator.tools.uv import Uv
 
@@ -34,7 +36,8 @@ class Locker:
 
     With `update`, existing pins are ignored, and with `packages`, only those of these packages. With
     `offline_ok`, packages whose server is unreachable are marked as unpinned, as bases and commits always are
-    in that case.
+    in that case. A pin that the stored lock has is never replaced by such a mark. With `ask_backends`, the
+    projects whose dependencies only a build reveals are asked again, even if the lock seems current.
     """
 
     def __init__(
@@ -45,11 +48,13 @@ class Locker:
         update: bool = False,
         offline_ok: bool = False,
         packages: Iterable[str] = (),
+        ask_backends: bool = False,
     ) -> None:
         self._root = root
         self._host = host
         self._update = update
         self._offline_ok = offline_ok
+        self._ask_backends = ask_backends
         self.packages = updates.with_companions(packages)
         self._answers: dict[str, Any] = {}
         self._turn = threading.Lock()
@@ -62,6 +67,8 @@ class Locker:
         """
         if lock.machine != _machine(recipe) or not pinning.fits(lock, recipe):
             return False
+        if any(map(self._must_ask_backends, recipe.stages)):
+            return False
         if variant and variant.hashes:
             from orchestrator.lock import local
 
@@ -73,6 +80,12 @@ class Locker:
             and self._has_same_files(stage.python)
             and (not is_local(stage.base) or stage.base_digest == self._file_digest(stage.base))
             for stage in lock.stages.values()
+        )
+
+    def _must_ask_backends(self, stage: Stage) -> bool:
+        projects = (step for step in stage.steps if isinstance(step, LocalPackage))
+        return self._ask_backends and any(
+            each.metadata and (self._root / each.path).is_dir() for each in projects
         )
 
     def _has_same_files(self, packages: Iterable[PythonPackage]) -> bool:
@@ -90,11 +103,6 @@ class Locker:
     def _file_digest(self, base: str) -> str:
         return "sha256:" + digests.of_base(self._root / base, self._host)
 
-    def lock(self, variant: Variant, recipe: Recipe, task: Task) -> tuple[Lock, bool]:
-        """Complete and store the variant's lock. Return it, and whether it changed."""
-        lock = self.resolve(variant, recipe, task)
-        return lock, self.store(variant, lock)
-
     @property
     def updates(self) -> bool:
         return self._update
@@ -102,10 +110,8 @@ class Locker:
     def resolve(self, variant: Variant, recipe: Recipe, task: Task) -> Lock:
         """Pin the recipe, starting from the variant's stored lock."""
         machine = _machine(recipe)
-        stored = lockfile.read(lockfile.lock_path(self._root, variant.id))
-        if not (stored and stored.machine == machine):
-            stored = lockfile.read(lockfile.spare_path(self._root, variant.id, machine))
-        old = stored.stages if stored and not self._update else {}
+        stored = self.stored(variant, machine)
+        old = stored.stages if stored else {}
         with self._turn, self._host.using_downloads():
             stages = {
                 stage.name: self._stage(stage, old.get(stage.name), machine, variant, task)
@@ -113,16 +119,40 @@ class Locker:
             }
         return Lock(machine=machine, stages=stages, base=recorded_base(variant))
 
+    def stored(self, variant: Variant, machine: str) -> Lock | None:
+        """Return the variant's lock for this CPU, which may have been set aside for another's."""
+        stored = lockfile.read(lockfile.lock_path(self._root, variant.id))
+        if stored and stored.machine == machine:
+            return stored
+        return lockfile.read(lockfile.spare_path(self._root, variant.id, machine))
+
     def base_digest(self, variant: Variant, task: Task) -> str | None:
         """Return the digest that a lock gives the variant's own base."""
-        stored = None if self._update else lockfile.read(lockfile.lock_path(self._root, variant.id))
-        return self._base(variant.base or "", stored.stages.get("image") if stored else None, task)
+        stored = lockfile.read(lockfile.lock_path(self._root, variant.id))
+        old = stored.stages.get("image") if stored else None
+        return self._base(variant.base or "", None if self._update else old, old, task)
+
+    def not_updated(self, lock: Lock) -> list[str]:
+        """Return the bases and commits that have kept their old pins, because an update got no answer."""
+        kept = []
+        for stage in lock.stages.values() if self._update else ():
+            if stage.base_digest and self.bases.has_failed(stage.base):
+                kept.append(f"base {stage.base}")
+            kept += (
+                f"commit of {name}"
+                for name, commit in stage.commits.items()
+                if commit and not self._answers[name]
+            )
+        return list(dict.fromkeys(kept))
 
     def store(self, variant: Variant, lock: Lock) -> bool:
-        """Write the variant's lock, and return whether it changed. One for another CPU is kept beside it."""
+        """Write the variant's lock, and return whether it changed. One for another CPU is kept beside it.
+
+        If a server's outage has left packages unpinned, a lock that pins some stays as it is.
+        """
         path = lockfile.lock_path(self._root, variant.id)
         stored = lockfile.read(path)
-        if lock == stored:
+        if lock == stored or pinning.loses_pins(self.stored(variant, lock.machine), lock):
             return False
         if stored and stored.machine != lock.machine:
             spare = lockfile.spare_path(self._root, variant.id, stored.machine)
@@ -137,22 +167,18 @@ class Locker:
     def _stage(
         self, stage: Stage, old: StageLock | None, machine: str, variant: Variant, task: Task
     ) -> StageLock:
-        model = old or self._closest_lock(stage, machine)
+        model = None if self._update else old or self._closest_lock(stage, machine)
         conda, partial = self._conda(stage, model, machine, variant, task)
         if stage.python and _python_version(conda or ()):
             fix = "install Python packages with 'pip', or use 'from: {python: conda}'"
             raise OrchError("the conda packages need a Python, which would hide the base's", fix=fix)
         contents = variant.base_contents
-        commits = {
-            pinning.revision(step): (old and old.commits.get(pinning.revision(step)))
-            or self._commit(step, task)
-            for step in stage.steps
-            if isinstance(step, Checkout)
-        }
+        checkouts = (step for step in stage.steps if isinstance(step, Checkout))
+        commits = {pinning.revision(step): self._commit(step, old, task) for step in checkouts}
         locked = StageLock(
             base=stage.base,
             base_digest=(contents and contents.name == stage.base and contents.digest)
-            or self._base(stage.base, model, task),
+            or self._base(stage.base, model, old, task),
             conda_wanted=pinning.conda_wanted(stage),
             conda=conda,
             conda_partial=partial,
@@ -220,16 +246,21 @@ class Locker:
                     found.setdefault(digests.of(lock.machine, stage.conda_wanted), []).append(stage)
         return found
 
-    def _base(self, base: str, model: StageLock | None, task: Task) -> str | None:
+    def _base(self, base: str, model: StageLock | None, old: StageLock | None, task: Task) -> str | None:
+        """Return the base's digest. The `old` one stays if the file or the registry is out of reach."""
+        pinned = old.base_digest if old and old.base == base else None
         if is_local(base):
-            return self._file_digest(base) if (self._root / base).exists() else None
+            return self._file_digest(base) if (self._root / base).exists() else pinned
         if model and model.base == base and model.base_digest:
             return model.base_digest
-        return self.bases.find(base, task)
+        return self.bases.find(base, task) or pinned
 
-    def _commit(self, step: Checkout, task: Task) -> str | None:
+    def _commit(self, step: Checkout, old: StageLock | None, task: Task) -> str | None:
+        pinned = old.commits.get(pinning.revision(step)) if old else None
+        if pinned and not self._update:
+            return pinned
         ask = functools.partial(revisions.commit, step, self._host, task.limited(120))
-        return self._once(pinning.revision(step), ask, offline_ok=True)
+        return self._once(pinning.revision(step), ask, offline_ok=True) or pinned
 
     def _conda(
         self, stage: Stage, model: StageLock | None, machine: str, variant: Variant, task: Task
@@ -259,7 +290,7 @@ class Locker:
         variant: Variant,
         task: Task,
     ) -> tuple[PythonPackage, ...] | None:
-        from orchestrator.lock import local
+        from orchestrator.lock import local, sources
         from orchestrator.lock.python import resolve
 
         wanted = pinning.python_wanted(stage)
@@ -267,7 +298,9 @@ class Locker:
         outdated = local.with_other_hashes(keep, variant).values()
         keep = tuple(each for each in keep if each not in outdated)
         is_same = model and (model.python_wanted, model.conda, model.python) == (wanted, conda, keep)
-        if not wanted or (keep and is_same and self._has_same_files(keep)):
+        if not wanted or (
+            keep and is_same and self._has_same_files(keep) and not self._must_ask_backends(stage)
+        ):
             return keep if wanted else ()
         python = stage.python.version if stage.python else _python_version(conda)
         variables = logins.variables(pip_text(stage), variant.secrets, self._host)
@@ -279,12 +312,18 @@ class Locker:
             task=task,
             variables=variables,
             machine=machine,
+            root=variant.root,
+            backend=sources.backend_of(variant),
         )
-        # A different Python or glibc needs different files of the same package versions.
-        same_files = model and (_python_version(model.conda or ()), model.conda_wanted.get("glibc")) == (
-            python,
-            stage.glibc,
+        # Another Python, glibc or order of indexes gives other files of the same package versions.
+        same_files = (
+            model
+            and _python_version(model.conda or ()) == python
+            and model.conda_wanted.get("glibc") == stage.glibc
+            and _searched(model.python_wanted) == _searched(wanted)
         )
+        # uv's cache holds the URLs that it has fetched, without their logins.
+        has_tokens = bool(secrets.VARIABLE.search(secrets.without_logins(pip_text(stage))))
 
         def ask() -> tuple[PythonPackage, ...]:
             with files.scratch(self._host.home / "tmp") as directory:
@@ -292,7 +331,7 @@ class Locker:
                     wanted,
                     conda,
                     keep,
-                    uv,
+                    replace(uv, cache=directory / "cache") if has_tokens else uv,
                     directory,
                     reuse_hashes=bool(same_files),
                     variant=variant,
@@ -310,6 +349,8 @@ class Locker:
     def _once(self, question: str, ask: Callable[[], Answer], *, offline_ok: bool = False) -> Answer | None:
         from orchestrator.diagnose import is_unreachable
 
+        if self._update and self._host.is_offline:
+            self._answers[question] = None  # The cached listings would pass for the newest.
         if question not in self._answers:
             try:
                 self._answers[question] = ask()
@@ -328,13 +369,23 @@ def _machine(recipe: Recipe) -> str:
 def recorded_base(variant: Variant) -> BaseContents | None:
     """Return what the lock says about the base. A file that is plain Debian is quickly read again."""
     contents = variant.base_contents
+    if contents and not variant.projects:
+        contents = replace(contents, sources=[])
     is_needed = contents and (
-        not contents.is_plain or "python" in variant.origins or not is_local(contents.name)
+        not contents.is_plain
+        or contents.sources
+        or "python" in variant.origins
+        or not is_local(contents.name)
     )
     return contents if is_needed else None
 
 
-def _same_stack(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+def _searched(wanted: Mapping[str, PipRequest]) -> list[str]:
+    """Return the options that say which index is asked first."""
+    return [option for step in wanted.values() for option in step["options"] if option.startswith("--index")]
+
+
+def _same_stack(one: Mapping[str, PipRequest], other: Mapping[str, PipRequest]) -> bool:
     """Return whether two requests for Python packages have components, and the same ones."""
     return "stack" in one and one["stack"] == other.get("stack")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import replace
 
-from orchestrator.lock import builder_stage, stored_base
+from orchestrator.lock import builder_stage, project_directory, provided, stored_base
 from orchestrator.lock.lockfile import CondaPackage, Lock, StageLock
 from orchestrator.lock.schema import CondaRequest, PipRequest, ProjectRequest
 from orchestrator.model.recipe import (
@@ -107,6 +107,14 @@ def lacks_packages(lock: Lock) -> bool:
     return any(stage.conda is None or stage.python is None for stage in lock.stages.values())
 
 
+def loses_pins(old: Lock | None, new: Lock) -> bool:
+    """Return whether an outage has left `new` without packages of a kind that `old` has pins for."""
+    stages = old.stages.values() if old else ()
+    lacks_conda = any(stage.conda is None for stage in new.stages.values())
+    has_conda, has_python = any(stage.conda for stage in stages), any(stage.python for stage in stages)
+    return (has_conda and lacks_conda) or (has_python and lacks_packages(new))
+
+
 def unpinned(lock: Lock) -> list[str]:
     found = []
     for stage in lock.stages.values():
@@ -134,9 +142,10 @@ def with_pins(recipe: Recipe, lock: Lock | None) -> Recipe:
     """Apply the pins alone, so that the installer itself builds the packages that have no wheel."""
     if lock is None or not fits(lock, recipe):
         return recipe
-    return replace(
-        recipe, stages=tuple(_pinned_stage(stage, lock.stages[stage.name]) for stage in recipe.stages)
-    )
+    if not recipe.stages:
+        return replace(recipe)
+    *earlier, image = (_pinned_stage(stage, lock.stages[stage.name]) for stage in recipe.stages)
+    return replace(recipe, stages=(*earlier, project_directory.beside(lock.base, image)))
 
 
 def _pinned_conda(step: Conda, packages: tuple[CondaPackage, ...]) -> Conda:
@@ -161,7 +170,10 @@ def _pinned_stage(stage: Stage, locked: StageLock) -> Stage:
                 download=sum(each.size for each in own),
                 hashed=all(each.sha256 for each in own),
                 versions={each.name: each.version for each in locked.python},
+                indexes={each.requirement: each.index for each in locked.python if each.index},
             )
+        if isinstance(step, LocalPackage) and step.metadata:
+            return replace(step, provided=provided.unchecked(locked))
         if isinstance(step, Checkout):
             return replace(step, commit=locked.commits[revision(step)])
         return step

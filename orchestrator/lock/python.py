@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from packaging.utils import canonicalize_name
-
-from orchestrator import facts
-from orchestrator.facts.packages import packages_of
-from orchestrator.facts.versions import truncate
-from orchestrator.lock import base_packages, local, sources
+from orchestrator.host.process import Completed
+from orchestrator.lock import base_packages, local, package_indexes, provided, sources
 from orchestrator.lock.lockfile import CondaPackage, PythonPackage
+from orchestrator.lock.schema import PipRequest
+from orchestrator.matrix.package_list import package_name
+from orchestrator.model import indexes
 from orchestrator.model.base import BasePython
-from orchestrator.model.recipe import uv_options
-from orchestrator.model.secrets import VARIABLE
 from orchestrator.model.variant import Variant
 from orchestrator.tools.uv import Uv
 
@@ -27,14 +23,14 @@ _LINE = re.compile(r"^([\w.-]+)(?:==(\S+)| @ (\S+))[^#\n]*(?:\s# via (.*))?$", r
 
 
 def resolve(
-    wanted: Mapping[str, Any],
+    wanted: Mapping[str, PipRequest],
     conda: Sequence[CondaPackage],
     keep: Iterable[PythonPackage],
     uv: Uv,
     folder: Path,
     *,
     reuse_hashes: bool,
-    variant: Variant | None = None,
+    variant: Variant,
     base: BasePython | None = None,
 ) -> tuple[PythonPackage, ...]:
     """Resolve the packages, keeping the versions in `keep` wherever the requirements allow.
@@ -42,100 +38,139 @@ def resolve(
     Packages that conda or the `base` has are not installed again. `variant` gives the local packages.
     """
     kept = {package.requirement: package for package in keep}
-    renamed = {packages_of(name).conda: packages_of(name).pip for name in facts.frameworks()}
-    present: dict[str, str] = {
-        canonicalize_name(renamed.get(package.name, package.name)): package.version
-        for package in conda
-        if package.for_python
-    }
-    present |= _replaced(wanted.get("stack", {}).get("requirements", ()))
+    present = provided.versions(wanted, conda)
     constraints = [line for step in wanted.values() for line in step["constraints"]]
     constraints += [f"{name}=={version}" for name, version in present.items() if _is_version(version)]
-    options = uv_options(option for step in wanted.values() for option in step["options"])
     for name, step in wanted.items():
         _write(folder / name, step["requirements"])
     _write(folder / "constraints", constraints)
+    arguments = [*wanted, "--constraint=constraints"]
+    if overrides := [line for step in wanted.values() for line in step.get("overrides", ())]:
+        _write(folder / "overrides", overrides)
+        arguments.append("--overrides=overrides")
+    if any("local" in step for step in wanted.values()):
+        arguments += local.arguments(variant.projects, variant, folder)
+    asked = [line for step in wanted.values() for line in step["requirements"]]
+    if base:
+        arguments += base_packages.arguments(base, asked, folder)
     held = {
         name: base_packages.offered_version(each) for name, each in (base.packages if base else {}).items()
     }
-    # uv prefers the versions already in its output file.
     preferred = [text for text, package in kept.items() if package.name not in held]
-    _write(folder / "resolved.txt", (*preferred, *(f"{name}=={version}" for name, version in held.items())))
-    arguments = [*wanted, "--constraint=constraints", "--annotation-style=line", "--output-file=resolved.txt"]
-    arguments += _project_settings(wanted, uv, folder)
-    if variant:
-        options = [local.on_host(option, variant.root) for option in options]
-        if any("local" in step for step in wanted.values()):
-            arguments += local.arguments(variant.projects, variant, folder)
-            variables = {name: value for package in variant.projects for name, value in package.variables}
-            uv = replace(uv, variables={**variables, **uv.variables})
+    preferred += (f"{name}=={version}" for name, version in held.items())
     named = [name for step in wanted.values() for name in step.get("no_build_isolation", ())]
-    uv, options = sources.with_hook(uv), [*options, *sources.without_isolation(named)]
-    if base:
-        asked = (line for step in wanted.values() for line in step["requirements"])
-        arguments += base_packages.arguments(base, asked, folder)
-    done = uv.run(["compile", *arguments, *options], folder, warnings=True)
-    fix = base_packages.conflict_fix(done.output, base, variant) if base and variant else ""
+    given = [
+        *(option for step in wanted.values() for option in step["options"]),
+        *sources.without_isolation(named),
+    ]
+    uv, options = sources.with_hook(uv), indexes.uv_options(given)
+
+    tied = package_indexes.applying(
+        {text: url for step in wanted.values() for text, url in step.get("indexes", {}).items()}, uv
+    )
+    resolution = _Resolution(uv, folder, arguments, preferred)
+    if indexes.has_both_rules(given):
+        done, tied = resolution.under_both_rules(given, tied, wanted)
+    else:
+        done = resolution.run(options, tied)
+    fix = base_packages.conflict_fix(done.output, base, variant) if base else ""
     done.check("resolving the Python packages", fix=fix)
 
     # The local packages have steps of their own.
-    resolved = re.sub(r"(?m)^.* via .*-r local\b.*$", "", (folder / "resolved.txt").read_text())
+    resolved = re.sub(r"(?m)^.* via .*-r local\b.*$", "", resolution.result())
     packages = [each for each in _parse(resolved, list(wanted)) if each.name not in present]
     if base:
         packages = base_packages.additions(packages, base, uv.task)
+    packages = [each if each.url else replace(each, index=tied.get(each.name, "")) for each in packages]
     kept = kept if reuse_hashes else {}
-    described = _files([each.requirement for each in packages], options, uv, folder) if packages else {}
+    described = _files(packages, options, uv, folder) if packages else {}
     inspector = sources.Inspector(uv, options, folder, named, _parents(resolved))
 
     def complete(package: PythonPackage) -> PythonPackage:
         entry, known = described[package.name], kept.get(package.requirement)
         build = None if _is_wheel(entry) else inspector.build(package)
-        own = local.paths_of(_choices(entry), variant.root) if variant else []
-        if not known or known.files or own:  # The user may have built the same version again.
+        own = local.paths_of(_choices(entry), variant.root)
+        # The user may have built the same version again, and another index has other files.
+        if not known or known.files or own or known.index != package.index:
             known = _hashed(package, entry)
         return replace(known, step=package.step, build=build, files=own)
 
     return tuple(map(complete, packages))
 
 
+@dataclass(frozen=True)
+class _Resolution:
+    uv: Uv
+    directory: Path
+    arguments: Sequence[str]
+    preferred: Sequence[str]
+
+    def run(self, options: Sequence[str], tied: Mapping[str, str]) -> Completed:
+        _write(self.directory / "resolved.txt", self.preferred)  # uv prefers the versions in its output file.
+        words = [*self.arguments, *self.uv.tie(tied, self.directory), *options]
+        output = ["--annotation-style=line", "--output-file=resolved.txt"]
+        return self.uv.run(["compile", *words, *output], self.directory, warnings=True)
+
+    def result(self) -> str:
+        """Return uv's output, without the packages that are there only because they are tied to an index."""
+        text = (self.directory / "resolved.txt").read_text()
+        parents = _parents(text)
+        for_ties = sources.closure({name for name, via in parents.items() if any(map(_is_tie, via))}, parents)
+        roots = {name for name, via in parents.items() if name not in for_ties or any(map(_is_input, via))}
+        unused = for_ties - sources.closure(roots, parents)
+        return _LINE.sub(lambda line: "" if line[1] in unused else line[0], text)
+
+    def under_both_rules(
+        self, given: Sequence[str], named: Mapping[str, str], wanted: Mapping[str, PipRequest]
+    ) -> tuple[Completed, dict[str, str]]:
+        """Resolve by pip's rule, with each package that one of uv's indexes has tied to that index.
+
+        The dependencies are not known in advance. The first attempt finds most of them, and takes a package
+        from a later index only if uv's have no suitable version.
+        """
+        first_index = package_indexes.FirstIndex(given, self.uv)
+        asked = {
+            name: {package_name(text) for text in step["requirements"] if "://" not in text}
+            for name, step in wanted.items()
+        }
+        direct = asked.get("extra", set()) - asked.get("stack", set())
+        names = direct
+        if not self.run(indexes.uv_options(given), named).status:
+            names = self._users_packages(direct)
+        options = indexes.uv_options([*given, indexes.BEST_MATCH])
+        while True:
+            tied = {**first_index.owners(sorted(names - named.keys())), **named}
+            done = self.run(options, tied)
+            if done.status or not (more := first_index.owners(self._users_packages(direct) - tied.keys())):
+                return done, tied
+            names = names | more.keys()
+
+    def _users_packages(self, direct: set[str]) -> set[str]:
+        """Return the resolved packages from an index, other than the base's and those of the components.
+
+        The components' packages keep their own index, even if one of the user's mirrors the public one.
+        """
+        text = self.result()
+        parents = _parents(text)
+        roots = {
+            name
+            for name, via in parents.items()
+            if not via.isdisjoint(("-r stack", f"-r {base_packages.NAME}"))
+        }
+        others = sources.closure(roots, parents) - direct
+        return {name for name, version, _, _ in _LINE.findall(text) if version and name not in others}
+
+
+def _is_tie(parent: str) -> bool:
+    return "indexes/pyproject.toml" in parent
+
+
+def _is_input(parent: str) -> bool:
+    return parent.startswith("-r ") and not _is_tie(parent)
+
+
 def _is_wheel(entry: Mapping[str, Any]) -> bool:
     return "wheels" in entry or entry.get("archive", {}).get("url", "").partition("?")[0].endswith(".whl")
-
-
-def _project_settings(wanted: Mapping[str, Any], uv: Uv, directory: Path) -> list[str]:
-    """Write the overrides, and the index of each package that has its own. Return the arguments for them."""
-    arguments = []
-    if overrides := [line for step in wanted.values() for line in step.get("overrides", ())]:
-        _write(directory / "overrides", overrides)
-        arguments.append("--overrides=overrides")
-    if indexes := {text: url for step in wanted.values() for text, url in step.get("indexes", {}).items()}:
-        # uv reads a package's index only from a pyproject.toml, and expands no variables there.
-        urls = list(dict.fromkeys(indexes.values()))
-        lines = ["[project]", 'name = "orch"', 'version = "0"', f"dependencies = {json.dumps([*indexes])}"]
-        names = {text.partition(" ")[0]: urls.index(url) for text, url in indexes.items()}
-        lines += ["[tool.uv.sources]", *(f'{name} = {{index = "i{at}"}}' for name, at in names.items())]
-        for at, url in enumerate(urls):
-            address = json.dumps(VARIABLE.sub(lambda used: uv.variables[used[1]], url), ensure_ascii=False)
-            lines += ["[[tool.uv.index]]", f'name = "i{at}"', f"url = {address}", "explicit = true"]
-        (directory / "indexes").mkdir(0o700)
-        _write(directory / "indexes/pyproject.toml", lines)
-        arguments.append("indexes/pyproject.toml")
-    return arguments
-
-
-def _replaced(requirements: Iterable[str]) -> dict[str, str]:
-    """Return the release of each framework that is installed under another name, such as tensorflow-rocm.
-
-    A package that depends on the plain name must not install that over it.
-    """
-    tables = [packages_of(name) for name in facts.frameworks()]
-    pins = (requirement.partition("==") for requirement in requirements)
-    return {
-        table.pip: truncate(version, 3)
-        for name, _, version in pins
-        for table in tables
-        if name != table.pip and re.fullmatch(table.names, name)
-    }
 
 
 def _is_version(text: str) -> bool:
@@ -165,13 +200,18 @@ def _parse(text: str, steps: Sequence[str]) -> list[PythonPackage]:
     ]
 
 
-def _files(requirements: Sequence[str], options: Sequence[str], uv: Uv, directory: Path) -> dict[str, Any]:
+def _files(
+    packages: Sequence[PythonPackage], options: Sequence[str], uv: Uv, directory: Path
+) -> dict[str, Any]:
     """Find each package's files with a pylock.
 
     It lists only the files for this platform, whereas --generate-hashes lists all of them.
     """
-    _write(directory / "missing", requirements)
-    done = uv.run(["compile", "missing", "--no-deps", "--output-file=pylock.toml", *options], directory)
+    _write(directory / "missing", (package.requirement for package in packages))
+    tied = uv.tie({package.requirement: package.index for package in packages if package.index}, directory)
+    done = uv.run(
+        ["compile", "missing", *tied, "--no-deps", "--output-file=pylock.toml", *options], directory
+    )
     done.check("finding the Python packages' hashes")
     return {
         entry["name"]: entry for entry in tomllib.loads((directory / "pylock.toml").read_text())["packages"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shutil
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -19,16 +20,32 @@ from orchestrator.lock.hook import sitecustomize as hook
 from orchestrator.lock.lockfile import PythonPackage, SourceBuild
 from orchestrator.model.recipe import LocalPackage, Stage
 from orchestrator.model.variant import Variant
+from orchestrator.tools import backend_sandbox
+from orchestrator.tools.backend_sandbox import Backend
 from orchestrator.tools.uv import Uv
+
+_OF_THE_IMAGE = re.compile(r"PATH|VIRTUAL_ENV|CC|CXX|FC|(PYTHON|LD_)\w*|\w*(CERT|CA_BUNDLE)\w*")
 
 
 def with_hook(uv: Uv, **settings: str) -> Uv:
     """Return a uv that reads dependencies with neither a compiler nor a framework on the host."""
+    directory = Path(hook.__file__).parent
     variables = {
-        "PYTHONPATH": str(Path(hook.__file__).parent),
+        **uv.backend.variables,
+        "PYTHONPATH": str(directory),
         hook.SETTINGS: json.dumps({**load_table("extensions")["detect"], "prefix": sys.prefix, **settings}),
     }
-    return replace(uv, variables={**uv.variables, **variables})
+    return replace(uv, backend=replace(uv.backend, variables=variables, readable=(directory,)))
+
+
+def backend_of(variant: Variant) -> Backend:
+    """Give the backends the variables that they get in the image, except those that name its directories."""
+    steps = (*variant.env, *(variant.compile.env if variant.compile else ()))
+    variables = {name: value for project in variant.projects for name, value in project.variables}
+    variables |= {
+        step.name: step.value for step in steps if not (step.join or _OF_THE_IMAGE.fullmatch(step.name))
+    }
+    return Backend(variables=variables, hidden=(variant.root,))
 
 
 def without_isolation(named: Iterable[str]) -> list[str]:
@@ -53,16 +70,18 @@ class Inspector:
             return build
         wanted = (*build.requires, *load_table("extensions")["backend"], *report.get("imports", ()))
         roots = {package.name, *map(hook.name_of, wanted), *filter(is_framework, self.parents)}
-        return replace(build, needs=sorted(_closure(roots, self.parents) - {package.name}))
+        return replace(build, needs=sorted(closure(roots, self.parents) - {package.name}))
 
     def _report(self, package: PythonPackage) -> dict[str, Any]:
         """Let uv fetch the source and start a build, which the hook ends with its report."""
-        report = self.directory / "report.json"
+        report = backend_sandbox.output_directory(self.directory) / "report.json"
         report.unlink(missing_ok=True)
         (self.directory / "source").write_text(package.requirement, "utf-8")
         # The setting keeps uv from using a wheel that an earlier build left in its cache.
         words = ["--no-build-isolation", f"--no-binary={package.name}", "--config-setting=orch=report"]
         arguments = ["install", "-rsource", "--no-deps", "--target=unused", *words, *self.options]
+        tied = {package.requirement: package.index} if package.index else {}
+        arguments += (f"-r{name}" for name in self.uv.tie(tied, self.directory))
         done = with_hook(self.uv, report=str(report)).run(arguments, self.directory)
         if not report.exists():
             done.check(f"reading the source of {package.name}")
@@ -110,7 +129,8 @@ def _build(names: set[str], report: Mapping[str, Any], named: Collection[str]) -
     return SourceBuild(languages=report["languages"], isolated=False, requires=report.get("requires", []))
 
 
-def _closure(roots: set[str], parents: Mapping[str, set[str]]) -> set[str]:
+def closure(roots: set[str], parents: Mapping[str, set[str]]) -> set[str]:
+    """Return these packages and all that they depend on."""
     reached = roots & parents.keys()
     while more := {name for name, via in parents.items() if name not in reached and via & reached}:
         reached |= more

@@ -1,4 +1,4 @@
-"""Supports `orch lock --update-package`: finds the packages to update, and says what has changed."""
+"""Finds the packages that `orch lock --update-package` updates, and says what has changed in a lock."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from orchestrator import facts
 from orchestrator.facts.packages import packages_of
-from orchestrator.lock.lockfile import Lock
+from orchestrator.lock.lockfile import CondaPackage, Lock, StageLock
 
 
 @dataclass(frozen=True)
 class PackageChange:
-    name: str
+    name: str  # of a package, or "base NAME" or "commit of REPOSITORY REF"
     old: str | None  # None if the package was added
     new: str | None  # None if it was removed
 
@@ -53,10 +53,48 @@ def locked_versions(lock: Lock | None) -> dict[str, str]:
     return found
 
 
+@dataclass(frozen=True)
+class _Pin:
+    version: str  # or a URL, a digest or a commit
+    files: str = ""  # tells two builds of one version apart
+
+    def __str__(self) -> str:
+        return f"{self.version} ({self.files})"
+
+
+def _conda_pin(package: CondaPackage) -> _Pin:
+    build = re.sub(r"\.(conda|tar\.bz2)$", "", package.file).rpartition("-")[2]
+    return _Pin(package.version, f"{package.file.rsplit('/', 2)[0]}, {build}, sha256:{package.sha256[:12]}")
+
+
+def _pins_of(stage: StageLock) -> dict[str, _Pin]:
+    pins = {normal_name(package.name): _conda_pin(package) for package in stage.conda or ()}
+    for package in stage.python or ():
+        name = normal_name(package.name)
+        hashes = ", ".join(f"sha256:{digest[:12]}" for digest in package.sha256)
+        pins[f"{name} (pip)" if name in pins else name] = _Pin(package.version or package.url, hashes)
+    pins |= {f"{package.name} (for compiling)": _conda_pin(package) for package in stage.compilers}
+    pins |= {f"commit of {name}": _Pin(commit) for name, commit in stage.commits.items() if commit}
+    if stage.base_digest:
+        pins[f"base {stage.base}"] = _Pin(stage.base_digest)
+    return pins
+
+
 def changes(old: Lock | None, new: Lock) -> tuple[PackageChange, ...]:
-    before, after = locked_versions(old), locked_versions(new)
-    return tuple(
-        PackageChange(name, before.get(name), after.get(name))
-        for name in sorted({*before, *after})
-        if before.get(name) != after.get(name)
-    )
+    """Return each pin that differs. If only its files do, the versions say which."""
+    old_stages = old.stages if old else {}
+    listed = []
+    for stage in dict.fromkeys((*new.stages, *old_stages)):
+        before = _pins_of(old_stages[stage]) if stage in old_stages else {}
+        after = _pins_of(new.stages[stage]) if stage in new.stages else {}
+        for name in {*before, *after}:
+            one, other = before.get(name), after.get(name)
+            if one == other:
+                continue
+            if one and other and one.version == other.version:
+                listed.append(PackageChange(name, str(one), str(other)))
+            else:
+                listed.append(
+                    PackageChange(name, one.version if one else None, other.version if other else None)
+                )
+    return tuple(sorted(set(listed), key=lambda change: (change.name, str(change))))

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.errors import Where
-from orchestrator.matrix import values
-from orchestrator.matrix.package_list import Packages, specs
-from orchestrator.matrix.pip_packages import PipReader
+from orchestrator.matrix import resolver_settings, values
+from orchestrator.matrix.package_list import Packages, check_size, specs
+from orchestrator.matrix.pip_packages import MAX_LINES, PipReader
 from orchestrator.model import secrets
 from orchestrator.model.findings import Finding
 from orchestrator.parsing import conda_spec, textfile, yaml_nodes
@@ -19,6 +19,7 @@ from orchestrator.parsing.yaml_nodes import Node
 FORGE = "conda-forge"
 # Anaconda's own channels have terms of use, so conda-forge takes their place.
 _DEFAULTS = re.compile(r"defaults|anaconda|main|(https?://repo\.(anaconda\.com|continuum\.io)/)?pkgs/\w+/?")
+_KEYS = ("name", "prefix", "description", "channels", "dependencies", "variables")
 _SELECTORS = {"sel(linux)": True, "sel(unix)": True, "sel(osx)": False, "sel(win)": False}
 _FORMS = "write NAME, NAME=1.2, 'NAME>=1.2,<2', NAME=1.2=BUILD or CHANNEL::NAME"
 
@@ -40,6 +41,11 @@ class CondaReader:
         keys = top.table("an environment file")
         if "dependencies" not in keys:
             raise top.error("this environment file has no 'dependencies'", "list its packages under that key")
+        for key in (key for key in keys if key not in _KEYS):
+            fix = "remove it; orch reads only 'channels', 'dependencies' and 'variables'"
+            self.found.findings.append(
+                resolver_settings.ignored(f"the key '{key}'", key, keys[key].where, fix)
+            )
         if "variables" in keys:
             self.found.env += values.variables(keys["variables"])
         channels = keys["channels"].items("'channels'") if "channels" in keys else ()
@@ -76,6 +82,7 @@ class CondaReader:
 
     def _channel(self, name: str, node: Node) -> str:
         """Check a channel's name or URL. Return it, or "" if conda-forge replaces it."""
+        check_size(node)
         if secrets.in_urls(name) or secrets.VARIABLE.search(name):
             fix = "write only the channel's name, and export CONDA_CHANNEL_ALIAS=https://HOST/t/TOKEN"
             raise node.error("a token or password in a channel would be written to the lock", fix)
@@ -87,6 +94,10 @@ class CondaReader:
         return "" if name == "nodefaults" or _DEFAULTS.fullmatch(name) else name
 
     def _add(self, items: Sequence[Node], *, from_defaults: bool = False, has_prefix: bool = False) -> None:
+        if len(items) > MAX_LINES:
+            raise items[MAX_LINES].error(
+                f"the image has more than {MAX_LINES:,} conda packages", "check that it is the right file"
+            )
         parsed = [(item, self._parse(item)) for item in items]
         is_export = has_prefix or any(
             spec.names_one_build or spec.name == "_libgcc_mutex" for _, spec in parsed
@@ -114,6 +125,7 @@ class CondaReader:
             self.found.findings.append(Finding(level="info", message=message, fix=fix))
 
     def _parse(self, item: Node) -> CondaSpec:
+        check_size(item)
         text = item.text("")
         if secrets.in_urls(text):
             self._channel(text, item)  # it refuses the token without repeating it

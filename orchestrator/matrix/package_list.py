@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,10 @@ from orchestrator.errors import Where
 from orchestrator.model.findings import Finding
 from orchestrator.model.recipe import Copy, Env, LocalPackage
 from orchestrator.parsing.yaml_nodes import Node
+
+MAX_LENGTH = 8192  # of a requirement without its hashes
+_MAX_DEPTH = 32
+_HASH = re.compile(r"(?<!\s)\s++--hash[= ]\w{1,12}:[0-9a-fA-F]{1,128}")
 
 
 @dataclass
@@ -21,9 +26,6 @@ class Packages:
     conda: list[str] = field(default_factory=list)
     channels: list[str] = field(default_factory=list)
     apt: list[str] = field(default_factory=list)  # what installing from git needs
-    # `copy` and `run` are released fields, and stay empty.
-    copy: list[Copy] = field(default_factory=list)
-    run: list[str] = field(default_factory=list)
     exported: list[str] = field(default_factory=list)  # the conda specs that an export wrote
     env: list[Env] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -44,6 +46,23 @@ def package_name(spec: str) -> str:
     return canonicalize_name(re.split(r"[\s<>=!~@;(\[]", re.sub(r"^[^\s@]+::", "", spec))[0])
 
 
+def check_size(node: Node) -> None:
+    """Refuse a requirement on which the parsers would be slow, or would run out of stack."""
+    text = _HASH.sub("", node.text("a requirement"))
+    if len(text) > MAX_LENGTH:
+        raise node.error(
+            f"this requirement is longer than {MAX_LENGTH} characters",
+            "check that it is the right file, with one package on each line",
+        )
+    if (
+        max(itertools.accumulate(1 if mark == "(" else -1 for mark in re.findall("[()]", text)), default=0)
+        > _MAX_DEPTH
+    ):
+        raise node.error("this requirement's brackets are nested too deeply", "simplify it")
+    if re.search(r"\d{100}", text):
+        raise node.error("a number in this requirement is too long", "correct it")
+
+
 def specs(items: Sequence[Node], what: str) -> list[Node]:
     """Return a list's package specifiers. YAML splits `[torch>=2.1,<3]` at the comma, so join the pieces."""
     joined: list[Node] = []
@@ -53,4 +72,6 @@ def specs(items: Sequence[Node], what: str) -> list[Node]:
             joined[-1] = Node(f"{joined[-1].value},{text}", joined[-1].where)
         elif text:
             joined.append(Node(text, item.where))
+        if text:
+            check_size(joined[-1])
     return joined

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 import shlex
+from typing import NamedTuple
 
-from orchestrator.errors import did_you_mean
+from orchestrator.errors import Where, did_you_mean
 from orchestrator.parsing.yaml_nodes import Node
 
 _SHORT = {
@@ -19,8 +20,17 @@ _SHORT = {
 SOURCES = ("--index-url", "--extra-index-url", "--find-links")
 WITH_VALUE = (*SOURCES, "--no-binary", "--only-binary", "--trusted-host")
 SWITCHES = ("--pre", "--no-index")
-_NO_EFFECT = ("--prefer-binary", "--require-hashes", "--use-feature")  # with uv and a lock
+IGNORED = ("--prefer-binary",)
+_NO_EFFECT = ("--require-hashes", "--use-feature")  # with uv and a lock
 _OF_ONE_PACKAGE = ("--hash", "--config-settings", "--no-binary", "--only-binary")
+
+
+class Option(NamedTuple):
+    """An option that a project's settings stand for."""
+
+    flag: str
+    value: str
+    where: Where
 
 
 def leading(text: str, node: Node) -> tuple[str, str] | None:
@@ -32,14 +42,14 @@ def leading(text: str, node: Node) -> tuple[str, str] | None:
     known = (*_SHORT.values(), *WITH_VALUE, *SWITCHES)
     if flag == "--config-settings":
         raise node.error(f"{flag} applies to one package", "write it after that package, on the same line")
-    if flag not in (*known, *_NO_EFFECT):
+    if flag not in (*known, *IGNORED, *_NO_EFFECT):
         raise node.error(f"unknown option {flag} among the requirements", did_you_mean(flag, known))
     return flag, found[2].strip("\"'") if flag != "--editable" else found[2]
 
 
 def trailing(text: str, node: Node) -> tuple[str, list[tuple[str, str]]]:
     """Split a line into the requirement and the options after it."""
-    requirement, *parts = re.split(r"\s+(?=--[a-z]|-[a-zA-Z][\s=])", text)
+    requirement, *parts = re.split(r"(?<!\s)\s+(?=--[a-z]|-[a-zA-Z][\s=])", text)
     options = []
     for part in parts:
         flag, value = (*re.split(r"[\s=]+", part, maxsplit=1), "")[:2]

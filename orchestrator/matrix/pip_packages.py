@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.errors import Where
-from orchestrator.matrix import local_packages, other_tools, pip_options, url_secrets
-from orchestrator.matrix.package_list import Packages, package_name, specs
+from orchestrator.errors import InputError, Where
+from orchestrator.matrix import local_packages, other_tools, pip_options, resolver_settings, url_secrets
+from orchestrator.matrix.package_list import Packages, check_size, package_name, specs
+from orchestrator.model import secrets
 from orchestrator.model.findings import Finding
+from orchestrator.model.indexes import FLAT, values_of
 from orchestrator.model.recipe import Copy, LocalPackage
 from orchestrator.parsing import textfile
 from orchestrator.parsing.yaml_nodes import Node
@@ -21,22 +24,22 @@ if TYPE_CHECKING:
     from orchestrator.matrix.pyproject import Pyproject
 
 MAX_FILES = 100  # that one image's requirements may name through -r and -c
+MAX_LINES = 10_000  # in all of them
 
 _GIT = ("git", "ca-certificates")
 _URL = re.compile(r"(git\+)?((https?|ssh)://|\$\{)\S*")
-_PATH = re.compile(r"[./~].*|[^@;]*(/.*|\.(whl|tar\.gz|tgz|zip)(\[.*\])?\s*(;.*)?)")
+_PATH = re.compile(r"[./~].*|[^@;]*?(/.*|\.(whl|tar\.gz|tgz|zip)(\[.*\])?\s*(;.*)?)")
 
 
 def _logical_lines(path: Path, named_at: Where) -> Iterator[Node]:
-    pending, start = "", 1
+    parts: list[str] = []
     for number, line in enumerate([*textfile.read(path, named_at).split("\n"), ""], 1):
-        start = start if pending else number
-        pending += re.sub(r"(^|\s)#.*", "", line).rstrip()
-        if pending.endswith("\\"):
-            pending = pending[:-1] + " "
-        elif pending:
-            yield Node(pending.strip(), Where(str(path), start))
-            pending = ""
+        text = re.sub(r"(^|\s)#.*", "", line).rstrip()
+        parts.append(text.removesuffix("\\"))
+        if not text.endswith("\\"):
+            if joined := " ".join(parts).strip():
+                yield Node(joined, Where(str(path), number - len(parts) + 1))
+            parts = []
 
 
 def _with_extras(text: str) -> tuple[str, tuple[str, ...]]:
@@ -51,7 +54,9 @@ class PipReader:
         self.found = found
         self._project = project
         self._files = 0
+        self._line_count = 0
         self._unread: list[tuple[LocalPackage, Node]] = []
+        self._configured: set[Path] = set()  # the directories whose settings for uv have been read
 
     def files(self, node: Node) -> None:
         for name in node.texts("'requirements'"):
@@ -78,6 +83,61 @@ class PipReader:
         # An exported lock has the commit of a dependency for which the project names a branch.
         needed = [text for text in needed if not ("@" in text and package_name(text) in linked)]
         found.pip = list(dict.fromkeys((*found.pip, *needed)))
+        if (found.pip or found.projects) and self._project.resolve() not in self._configured:
+            self._settings_beside_the_matrix()
+        found.findings = list(dict.fromkeys(found.findings))
+
+    def _settings_beside_the_matrix(self) -> None:
+        """Apply a uv.toml, as `uv pip install` would. The indexes of an unused project are reported."""
+        where = Where(str(self._project))
+        if os.path.isfile(self._project / "uv.toml"):
+            self._uv_settings(self._project, where)
+        elif os.path.isfile(self._project / "pyproject.toml"):
+            from orchestrator.matrix.uv_settings import UvSettings  # slow to import
+
+            with contextlib.suppress(InputError):
+                self.found.findings += UvSettings.of_file(
+                    self._project / "pyproject.toml", where
+                ).unapplied_indexes()
+
+    def _uv_settings(self, directory: Path, named_at: Where, besides: Collection[str] = ()) -> None:
+        from orchestrator.matrix.uv_settings import UvSettings  # slow to import
+
+        if directory.resolve() in self._configured or not (
+            settings := UvSettings.in_directory(directory, named_at)
+        ):
+            return
+        self._configured.add(directory.resolve())
+        self._options(settings.options(), directory)
+        self.found.findings += settings.ignored(besides)
+        self.found.credentials.update(secrets.logins("\n".join(settings.logins())))
+
+    def _options(self, options: Iterable[pip_options.Option], directory: Path) -> None:
+        for flag, value, where in options:
+            if flag == "--index":
+                self._add_option(f"{flag}={self._index(Node(value, where), directory)}")
+            elif flag in ("--index-url", "--index-strategy") and (
+                earlier := values_of(flag, self.found.options)
+            ):
+                if url_secrets.extract(value, self.found) != earlier[-1]:
+                    fix = f"remove one of the two; an earlier file has {flag} {earlier[-1]}"
+                    self.found.findings.append(resolver_settings.ignored("this setting", "", where, fix))
+            elif flag == "--index-strategy":
+                self._add_option(f"{flag}={value}")
+            else:
+                self._line(Node(f"{flag} {value}", where), directory, [])
+
+    def _index(self, node: Node, directory: Path) -> str:
+        """Return an index's URL for the recipe: without its secrets, or as a directory of the image."""
+        check_size(node)
+        url = node.text("").removeprefix(FLAT)
+        kind = FLAT if url != node.value else ""
+        if _URL.fullmatch(url) and url.isprintable():
+            return kind + url_secrets.extract(url, self.found)
+        if not kind:
+            raise node.error(f"a build cannot reach the index {url}", "give a URL, or use a flat index")
+        self.found.wheel_directories.append(step := self._copy_of(url, directory, node))
+        return kind + step.destination
 
     def _lines(self, lines: Iterable[Node], directory: Path, into: list[str]) -> None:
         for line in lines:
@@ -107,16 +167,23 @@ class PipReader:
                 self.found.findings.append(Finding(level="warning", message=message, fix=fix))
 
     def _lock(self, path: Path, extras: Sequence[str], named_by: Node, into: list[str]) -> None:
-        from orchestrator.matrix import python_locks, toml_files  # slow to import
+        from orchestrator.matrix import python_locks, toml_files, uv_settings  # slow to import
 
         file = toml_files.TomlFile(path, named_by.where)
         if "lock-version" not in file.data and path.name != "uv.lock":
             raise named_by.error(
                 f"{path.name} is not a lock", "name a pyproject.toml, uv.lock or pylock.toml"
             )
+        self._uv_settings(path.parent, named_by.where, uv_settings.IN_A_LOCK)
+        settings = uv_settings.UvSettings.in_directory(path.parent, named_by.where)
+        flat = settings.flat_indexes() if settings else set()
         with file.reading():
             self._require_python(file.node(file.data.get("requires-python", "")))
-            self._lines(python_locks.lines(file, extras, named_by), path.parent, into)
+            for line, index, condition in python_locks.packages(file, extras, named_by):
+                self._line(line, path.parent, into)
+                if index:
+                    index = FLAT + index if index.rstrip("/") in flat else index
+                    self.found.package_indexes[condition] = self._index(Node(index, line.where), path.parent)
         if project := self._pyproject(path.parent, named_by):  # The locked versions may depend on these.
             with project.reading():
                 self._lines(project.overrides(), path.parent, self.found.overrides)
@@ -126,6 +193,7 @@ class PipReader:
         project = self._pyproject(path.parent, node)
         if project:
             with project.reading():
+                self._uv_settings(project.root.path.parent, node.where)
                 if project.get("tool", "pixi", "dependencies"):
                     raise other_tools.needs_export("pixi", path, node)
                 if project.is_static(extras) or project.data.keys() == {"dependency-groups"}:
@@ -141,16 +209,36 @@ class PipReader:
         return Pyproject(path, node.where) if os.path.isfile(path) else None
 
     def _static(self, project: Pyproject, lines: Iterable[Node], into: list[str]) -> None:
+        from orchestrator.matrix import other_sources  # slow to import
+
+        directory, first = project.path.parent, len(into)
         self._require_python(project.requires_python())
-        self._lines(lines, project.path.parent, into)
-        self._lines(project.constraints(), project.path.parent, self.found.constraints)
-        for text, url in project.package_indexes.items():
-            self.found.package_indexes[text] = url_secrets.extract(url, self.found)
-        self._lines(project.overrides(), project.path.parent, self.found.overrides)
+        self._lines(lines, directory, into)
+        self._options(other_sources.options(project), directory)
+        self.found.findings += other_sources.ignored(project)
+        inherited = self.found.constraints if project.root is not project else ()
+        constraints = [node for node in project.constraints() if node.value not in inherited]
+        self._lines(constraints, directory, self.found.constraints)
+        tied = (
+            other_sources.package_indexes(project, map(package_name, into[first:])) | project.package_indexes
+        )
+        for text, url in tied.items():
+            node = Node(url, project.node(url.removeprefix(FLAT)).where)
+            self._check_requirement(text, node)
+            self.found.package_indexes[text] = self._index(node, directory)
+        self._lines(project.overrides(), directory, self.found.overrides)
+
+    def _dynamic(self, project: Pyproject, extras: Sequence[str], into: list[str]) -> None:
+        """Read a project whose backend gives the dependencies. A URL applies only if it is needed."""
+        lines = list(project.possible_sources(extras))
+        urls = [line for line in lines if "://" in line.text("")]
+        self._lines(urls, project.path.parent, self.found.constraints)
+        self._static(project, (line for line in lines if line not in urls), into)
 
     def _require_python(self, node: Node) -> None:
         from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+        check_size(node)
         try:
             if SpecifierSet(text := node.text("")):
                 self.found.requires_python[text] = node.where
@@ -158,6 +246,12 @@ class PipReader:
             raise node.error("'requires-python' is not a version specifier", "write it as >=3.10") from None
 
     def _line(self, node: Node, directory: Path, into: list[str]) -> None:
+        check_size(node)
+        self._line_count += 1
+        if self._line_count > MAX_LINES:
+            raise node.error(
+                f"the image has more than {MAX_LINES:,} requirements", "check that it is the right file"
+            )
         text = re.sub(r"[\t\xa0\u2000-\u200a\u202f]", " ", node.text(""))
         text = re.sub(r"file:/+\$\{PROJECT_ROOT\}|\{root:uri\}", "file:.", text)  # from PDM and Hatch
         text = url_secrets.extract(url_secrets.expand_outside_urls(text, node), self.found).strip()
@@ -178,6 +272,8 @@ class PipReader:
             )
         elif flag in (*pip_options.WITH_VALUE, *pip_options.SWITCHES):
             self._add_option(f"{flag}={value}" if flag in pip_options.WITH_VALUE else flag)
+        elif flag in pip_options.IGNORED:
+            self.found.findings.append(resolver_settings.ignored(flag, flag.lstrip("-"), node.where))
 
     def _add_option(self, word: str) -> None:
         if word not in self.found.options:
@@ -191,8 +287,6 @@ class PipReader:
     def _requirement(
         self, text: str, node: Node, directory: Path, into: list[str], *, editable: bool
     ) -> None:
-        from packaging.requirements import InvalidRequirement, Requirement
-
         text, options = pip_options.trailing(text, node)
         settings = tuple(value for flag, value in options if flag == "--config-settings")
         for flag, value in options:
@@ -211,17 +305,28 @@ class PipReader:
                 self._local(text, node, directory, LocalPackage("", editable=editable, settings=settings))
             return
         else:
-            try:
-                Requirement(text)
-            except InvalidRequirement:
-                fix = "write one package per item, as NAME, NAME==1.2 or NAME>=1.2"
-                raise node.error(f"'{text}' is not a Python requirement", fix) from None
+            self._check_requirement(text, node)
         for setting in settings:
             self._add_option(f"--config-settings-package={package_name(text)}:{setting}")
         if digests := [value.removeprefix("sha256:") for _, value in options if value.startswith("sha256:")]:
             self.found.hashes[text] = digests
+        elif any(flag == "--hash" for flag, _ in options):
+            self.found.findings.append(
+                resolver_settings.ignored(
+                    "a hash that is not SHA-256", "", node.where, "give --hash=sha256:..."
+                )
+            )
         into.append(text)
         self.found.written_at.setdefault(text, node.where)
+
+    def _check_requirement(self, text: str, node: Node) -> None:
+        from packaging.requirements import InvalidRequirement, Requirement
+
+        try:
+            Requirement(text)
+        except InvalidRequirement:
+            fix = "write one package per item, as NAME, NAME==1.2 or NAME>=1.2"
+            raise node.error(f"'{text}' is not a Python requirement", fix) from None
 
     def _local(self, text: str, node: Node, directory: Path, package: LocalPackage) -> None:
         from orchestrator.matrix.pyproject import applies
@@ -250,13 +355,25 @@ class PipReader:
                 f"'{package.path}' has no pyproject.toml or setup.py, so pip cannot install it", fix
             )
         name, is_static = package_name(path.name.partition("-")[0]) if path.suffix == ".whl" else "", False
+        build_sources = {}
+        settings_directory = path
         if project := self._pyproject(path, node):
             with project.reading():
                 if project.get("tool", "poetry", "package-mode") is False:
                     raise other_tools.needs_export("Poetry", project.path, node)
                 name, is_static = project.name, project.is_static(package.extras)
-                dynamic = (*project.local_sources(), *project.settings()) if not is_static else ()
-                self._static(project, project.lines(package.extras, node) if is_static else dynamic, into)
+                if is_static:
+                    self._static(project, project.lines(package.extras, node), into)
+                else:
+                    self._dynamic(project, package.extras, into)
+                sourced = project.build_sources().items()
+                build_sources = {
+                    key: url and self._index(Node(url, node.where), path) for key, url in sourced
+                }
+                settings_directory = project.root.path.parent
+        # uv takes its settings from the project that it is given, and not from that project's dependencies.
+        if not node.where.file.endswith((".toml", "uv.lock")):
+            self._uv_settings(settings_directory, node.where)
         for specifier in () if is_static else local_packages.python_requires(path):
             self._require_python(specifier)
         if not is_static and local_packages.may_need_git(path):
@@ -270,5 +387,6 @@ class PipReader:
             metadata="" if is_static else local_packages.metadata_digest(path, node),
             variables=local_packages.version_variables(path),
             compiles=local_packages.compile_digest(path),
+            build_sources=build_sources,
         )
         self.found.written_at.setdefault(package.path, node.where)

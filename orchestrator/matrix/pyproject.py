@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -12,7 +13,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidName, canonicalize_name
 
 from orchestrator.errors import Where, did_you_mean
+from orchestrator.matrix.package_list import check_size, package_name
 from orchestrator.matrix.toml_files import TomlFile
+from orchestrator.matrix.uv_settings import index_url
+from orchestrator.model.indexes import FLAT
 from orchestrator.parsing.yaml_nodes import Node
 
 _LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
@@ -20,6 +24,7 @@ _LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix
 
 def applies(marker: str | Marker | None, node: Node) -> bool:
     """Evaluate the marker of a path or an index. The image's Python is not known yet."""
+    check_size(Node(str(marker), node.where))
     if "python_" in str(marker).replace("platform_python_", ""):
         fix = "remove the marker, or use one image for each Python"
         raise node.error("a local package or an index cannot depend on Python's version", fix)
@@ -42,6 +47,7 @@ class Pyproject(TomlFile):
     def __init__(self, path: Path, named_at: Where) -> None:
         super().__init__(path, named_at)
         self.package_indexes: dict[str, str] = {}  # of the lines yielded so far; see `Variant`
+        self._named_at = named_at
 
     @property
     def name(self) -> str:
@@ -50,13 +56,13 @@ class Pyproject(TomlFile):
             return canonicalize_name(name, validate=bool(name) or "project" in self.data)
         except InvalidName:
             fix = "give it a 'name' of ASCII letters, digits, '-', '_' and '.'"
-            raise self.node("", r"^\[project\]").error("the project has no valid name", fix) from None
+            raise Node("", self.line_of("project")).error("the project has no valid name", fix) from None
 
     def requires_python(self) -> Node:
         if given := self.get("project", "requires-python"):
             return self.node(given)
         given = self.get("tool", "poetry", "dependencies", "python") or ""
-        return self.node(_from_poetry(given), r"^python\s*=")
+        return Node(_from_poetry(given), self.line_of("python"))
 
     def is_static(self, extras: Iterable[str]) -> bool:
         """Return whether the file lists the dependencies. Otherwise only the build backend knows them."""
@@ -71,6 +77,7 @@ class Pyproject(TomlFile):
         optional |= self.get("project", "optional-dependencies")
         lists = {canonicalize_name(name): items for name, items in optional.items()}
         active = list(dict.fromkeys(map(canonicalize_name, extras)))
+        seen = set(active)
         pending = list(self.get("project", "dependencies"))
         for extra in active:  # An extra can name others, which are appended.
             if extra not in lists:
@@ -78,42 +85,43 @@ class Pyproject(TomlFile):
             for item in lists[extra]:
                 if (named := self._own_extras(item)) is None:
                     pending.append(item)
-                active += [name for name in map(canonicalize_name, named or ()) if name not in active]
+                active += [name for name in map(canonicalize_name, named or ()) if name not in seen]
+                seen.update(map(canonicalize_name, named or ()))
         for text in pending:
             yield from self._sourced(self.node(text), active)
-        yield from self.settings()
 
-    def settings(self) -> Iterator[Node]:
-        """Yield the indexes that uv would search for every package, and those of Poetry."""
-        for index in self.get("tool", "uv", "index"):
-            if not index.get("explicit"):
-                yield self._index(index)
-        for option in ("index-url", "extra-index-url", "find-links"):
-            urls = self.get("tool", "uv", option)
-            for url in [urls] if isinstance(urls, str) else urls:
-                yield Node(f"--{option} {url}", self.node(url).where)
-        yield from self._poetry_indexes()
-
-    def _poetry_indexes(self) -> Iterator[Node]:
-        urls = {each["name"]: each["url"] for each in self.get("tool", "poetry", "source") if "url" in each}
-        for name, entry in self.get("tool", "poetry", "dependencies").items():
-            if isinstance(entry, dict) and entry.get("source") in urls and not entry.get("optional"):
-                self.package_indexes[canonicalize_name(name)] = urls[entry["source"]]
-        return (self._index({"url": url}) for url in urls.values())
+    @functools.cached_property
+    def root(self) -> Pyproject:
+        """The file whose settings uv applies: that of the workspace, or else this one."""
+        return self._workspace or self
 
     def overrides(self) -> Iterator[Node]:
-        yield from map(self.node, self.get("tool", "uv", "override-dependencies"))
-        for name in self.get("tool", "uv", "exclude-dependencies"):
-            yield Node(f"{name} ; sys_platform == 'never'", self.node(name).where)
+        root = self.root
+        yield from map(root.node, root.get("tool", "uv", "override-dependencies"))
+        for name in root.get("tool", "uv", "exclude-dependencies"):
+            yield Node(f"{name} ; sys_platform == 'never'", root.node(name).where)
 
     def constraints(self) -> list[Node]:
-        return [self.node(text) for text in self.get("tool", "uv", "constraint-dependencies")]
+        return [self.root.node(text) for text in self.root.get("tool", "uv", "constraint-dependencies")]
 
-    def local_sources(self) -> Iterator[Node]:
-        """Yield every path that `tool.uv.sources` gives for a package."""
-        for name, source in self.get("tool", "uv", "sources").items():
-            if "path" in source or "workspace" in source:
-                yield from self._sourced(self.node(name, rf"^{re.escape(name)}\s*="), ())
+    def possible_sources(self, extras: Iterable[str]) -> Iterator[Node]:
+        """Yield the paths and URLs in `tool.uv.sources`, for a project whose dependencies are not listed."""
+        active = list(map(canonicalize_name, extras))
+        for owner in dict.fromkeys((self, self.root)):
+            for name, source in owner.get("tool", "uv", "sources").items():
+                node = Node(name, owner.line_of(name))
+                is_local = "path" in source or "workspace" in source
+                if owner is self or not is_local:
+                    yield from (line for line in self._sourced(node, active) if line is not node)
+
+    def build_sources(self) -> dict[str, str]:
+        """Return the build requirements that `tool.uv.sources` names, each with its index if it has one."""
+        sourced = {}
+        for name in map(package_name, self.get("build-system", "requires")):
+            owner, sources = self._sources(name)
+            if sources:
+                sourced[name] = owner._index(sources[0]["index"]) if "index" in sources[0] else ""
+        return sourced
 
     def _own_extras(self, item: Any) -> Iterable[str] | None:
         """Return the extras or the group that an item includes, or None if it is another package."""
@@ -124,10 +132,16 @@ class Pyproject(TomlFile):
             return None
         return sorted(requirement.extras) if applies(requirement.marker, node) else ()
 
-    def _index(self, index: Mapping[str, Any]) -> Node:
-        option = "index-url" if index.get("default") else "extra-index-url"
-        option = "find-links" if index.get("format") == "flat" else option
-        return Node(f"--{option} {index['url']}", self.node(index["url"]).where)
+    def _index(self, name: str) -> str:
+        for owner in (self, self.root):
+            for index in owner.get("tool", "uv", "index"):
+                if index.get("name") == name:
+                    url = index_url(index)
+                    is_relative = url.startswith(FLAT) and not re.search(r"://|\$\{", url)
+                    return f"{FLAT}{owner.path.parent.absolute() / index['url']}" if is_relative else url
+        raise self.node(name).error(
+            f"there is no index '{name}'", "add it under [[tool.uv.index]] in this file"
+        )
 
     def _sourced(self, node: Node, extras: Iterable[str]) -> Iterator[Node]:
         """Apply `tool.uv.sources` to a dependency, so that it is not taken from the default index."""
@@ -135,7 +149,7 @@ class Pyproject(TomlFile):
         name = canonicalize_name(requirement.name)
         brackets = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
         marker = f" ; {requirement.marker}" if requirement.marker else ""
-        owner, sources = self._sources(name, node)
+        owner, sources = self._sources(name)
         for source in sources:
             condition = source.get("extra") or source.get("group")
             if (condition and canonicalize_name(condition) not in extras) or not applies(
@@ -143,10 +157,7 @@ class Pyproject(TomlFile):
             ):
                 continue
             if "index" in source:
-                named = {index.get("name"): index for index in owner.get("tool", "uv", "index")}
-                yield owner._index(index := named[source["index"]])
-                if index.get("format") != "flat":
-                    self.package_indexes[f"{name}{marker}"] = index["url"]
+                self.package_indexes[f"{name}{marker}"] = owner._index(source["index"])
                 break
             if "git" in source:
                 revision = source.get("rev") or source.get("tag") or source.get("branch")
@@ -162,37 +173,45 @@ class Pyproject(TomlFile):
             return
         yield node
 
-    def _sources(self, name: str, node: Node) -> tuple[Pyproject, list[Mapping[str, Any]]]:
+    def _sources(self, name: str) -> tuple[Pyproject, list[Mapping[str, Any]]]:
         """Return a package's sources, and the file that gives them: this one, or its workspace's."""
-        workspace = self._workspace(node)
-        for owner in (self, *([workspace] if workspace else [])):
-            for key, source in owner.get("tool", "uv", "sources").items():
-                if canonicalize_name(key) == name:
-                    return owner, source if isinstance(source, list) else [source]
+        for owner in (self, self.root):
+            if source := owner._source_table.get(name):
+                return owner, source if isinstance(source, list) else [source]
         return self, []
 
-    def _workspace(self, node: Node) -> Pyproject | None:
+    @functools.cached_property
+    def _source_table(self) -> dict[str, Any]:
+        return {canonicalize_name(name): source for name, source in self.get("tool", "uv", "sources").items()}
+
+    @functools.cached_property
+    def _workspace(self) -> Pyproject | None:
         own = self.path.resolve()
         for path in (directory / "pyproject.toml" for directory in own.parents):
-            if path.is_file() and own in (found := Pyproject(path, node.where))._members():
-                return found
+            if path.is_file() and own in (candidate := Pyproject(path, self._named_at))._members():
+                return self if path == own else candidate
         return None
 
     def _members(self) -> list[Path]:
         if not (patterns := self.get("tool", "uv", "workspace", "members")):
             return []
         found = (path for each in patterns for path in self.path.parent.glob(f"{each}/pyproject.toml"))
-        return [self.path, *sorted(found)]
+        excluded = {
+            path
+            for each in self.get("tool", "uv", "workspace", "exclude")
+            for path in self.path.parent.glob(each)
+        }
+        return [self.path, *sorted(path for path in found if path.parent not in excluded)]
 
     def _member(self, name: str, node: Node) -> Path:
-        workspace = self._workspace(node)
-        for path in workspace._members() if workspace else ():
+        for path in self.root._members():
             if Pyproject(path, node.where).name == name:
                 return path.parent
         raise node.error(f"the workspace has no member '{name}'", "list it under [tool.uv.workspace]")
 
 
 def _parsed(node: Node) -> Requirement:
+    check_size(node)
     try:
         return Requirement(node.text(""))
     except InvalidRequirement:
@@ -204,7 +223,7 @@ def _from_poetry(constraint: str) -> str:
     if "|" in constraint:
         return ""
     specifiers = []
-    for operator, version in re.findall(r"([<>=!~^]*)\s*(\d[\w.*]*)", constraint):
+    for operator, version in re.findall(r"([<>=!~^]{0,3}) {0,9}(\d[\w.*]*)", constraint):
         if operator in ("^", "~"):
             series = ".".join(version.split(".")[: 1 if operator == "^" else 2])
             specifiers += [f">={version}", f"=={series}.*"]

@@ -12,8 +12,10 @@ from orchestrator.model import secrets
 from orchestrator.parsing.yaml_nodes import Node
 
 # A URL, or a variable in a place where only a URL can be.
-_URL = re.compile(r"(\S*(?:https?|ssh)://\S+|(?:@|git\+|-url|--find-links|^-[if])[\s=\"']*\$\{\S+)", re.I)
-_REVISION = re.compile(r"(git\+(?:\w+://[^/\s]*/|\$\{)[^@#\s]*)([@#]\S*)")
+_URL = re.compile(
+    r"((?<!\S)\S*(?:https?|ssh)://\S+|(?:@|git\+|-url|--find-links|^-[if])[\s=\"']*+\$\{\S+)", re.I
+)
+_REVISION = re.compile(r"(git\+(?:\w+://[^/\s]*/|\$\{)[^@#\s]*+)([@#]\S*)?")
 
 
 def expand_outside_urls(text: str, node: Node) -> str:
@@ -25,7 +27,7 @@ def expand_outside_urls(text: str, node: Node) -> str:
         return os.environ[found[1]]
 
     # A git revision is no secret, and a new one must make the lock stale.
-    text = _REVISION.sub(lambda found: found[1] + secrets.VARIABLE.sub(value, found[2]), text)
+    text = _REVISION.sub(lambda found: found[1] + secrets.VARIABLE.sub(value, found[2] or ""), text)
     parts = _URL.split(text)
     parts[::2] = [secrets.VARIABLE.sub(value, part) for part in parts[::2]]
     return "".join(parts)

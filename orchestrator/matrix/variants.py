@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orchestrator import facts
 from orchestrator.errors import did_you_mean
-from orchestrator.matrix import build_file
+from orchestrator.matrix import build_file, resolver_settings
 from orchestrator.matrix.conda_packages import FORGE
 from orchestrator.matrix.expand import variant_id
 from orchestrator.matrix.image import Combination, Image
@@ -82,6 +82,13 @@ class VariantFactory:
 
 def _with_packages(variant: Variant, packages: Packages) -> Variant:
     mirrors = [env for env in variant.env if env.name in ("ROCM_REPOSITORY", "PYTORCH_INDEX")]
+    findings = list(packages.findings)
+    for env in (*packages.env, *variant.env) if packages.pip or packages.projects else ():
+        if setting := resolver_settings.of_variable(env.name):
+            where = variant.where.get("env" if env in variant.env else "environment")
+            findings.append(
+                resolver_settings.ignored(f"the image's variable {env.name} when it locks", setting, where)
+            )
     return replace(
         variant,
         apt=tuple(dict.fromkeys((*variant.apt, *packages.apt))),
@@ -89,7 +96,7 @@ def _with_packages(variant: Variant, packages: Packages) -> Variant:
         # conda-forge comes last unless the user puts it earlier.
         channels=tuple(packages.channels[:-1] if packages.channels[-1:] == [FORGE] else packages.channels),
         exported=tuple(packages.exported),
-        findings=tuple(packages.findings),
+        findings=tuple(findings),
         pip=tuple(packages.pip),
         constraints=tuple(packages.constraints),
         pip_options=tuple(packages.options),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -111,13 +111,13 @@ class Pip:
     name: str
     requirements: tuple[str, ...]
     constraints: tuple[str, ...] = ()
-    options: tuple[str, ...] = ()  # each one `--flag=value` word, as in a requirements file
+    options: tuple[str, ...] = ()  # each one `--flag=value` word; see indexes.py
     pins: tuple[str, ...] | None = None
     download: int = 0  # bytes, as far as the lock knows
     hashed: bool = False  # whether every pin has a hash
     versions: Mapping[str, str] = field(default_factory=dict, compare=False)  # the locked ones, by name
-    # These two only guide the lock: what replaces a dependency, and the index of a package, by name.
-    overrides: tuple[str, ...] = field(default=(), compare=False)
+    overrides: tuple[str, ...] = field(default=(), compare=False)  # only guide the lock
+    # The index of each requirement that is tied to one. With a lock, these are the stage's pins.
     indexes: Mapping[str, str] = field(default_factory=dict, compare=False)
 
 
@@ -136,10 +136,15 @@ class LocalPackage:
     settings: tuple[str, ...] = ()  # KEY=VALUE, for the build backend
     variables: tuple[tuple[str, str], ...] = ()  # these give the backend a version, since there is no .git
     compiles: str = ""  # if it may have something to compile, a digest of the files that say how
+    # The build requirements that `tool.uv.sources` names, each with its index if it has one.
+    build_sources: Mapping[str, str] = field(default_factory=dict, compare=False)
+    # These come from the lock: where it is copied, and the dependencies that need not be as it says.
+    directory: str = field(default=SOURCES, compare=False)
+    provided: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def copy(self) -> Copy:
-        return Copy(self.path, posixpath.normpath(f"{SOURCES}/{self.path}"), is_project=True)
+        return Copy(self.path, posixpath.normpath(f"{self.directory}/{self.path}"), is_project=True)
 
 
 @dataclass(frozen=True)
@@ -163,6 +168,7 @@ class BuildRequirements:
 
     requirements: tuple[str, ...]
     constraints: tuple[str, ...]
+    indexes: Mapping[str, str] = field(default_factory=dict, compare=False)  # as in Pip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,6 +185,7 @@ class Compile:
     gpu: str = ""  # the vendor whose compiler it uses
     memory: int = 1000  # megabytes for each compiler process
     host_libraries: tuple[str, ...] = ()  # directories whose libraries the host provides at run time
+    build_sources: Mapping[str, str] = field(default_factory=dict, compare=False)  # as in LocalPackage
 
 
 @dataclass(frozen=True)
@@ -230,32 +237,9 @@ def is_local(base: str) -> bool:
 
 
 def pip_text(stage: Stage) -> str:
-    """Return every requirement, constraint and option of a stage, one on each line."""
-    steps = (step for step in stage.steps if isinstance(step, Pip))
-    return "\n".join(
-        line for step in steps for line in (*step.requirements, *step.constraints, *step.options)
-    )
-
-
-def uv_options(options: Iterable[str]) -> list[str]:
-    """Translate pip's options for uv. With several indexes, pip takes the best version from any of them."""
-    spelled = {"--pre": "--prerelease=allow"}
-    words = [spelled.get(word, word.replace("--trusted-host=", "--allow-insecure-host=")) for word in options]
-    if any(word.startswith("--extra-index-url=") for word in words):
-        words.append("--index-strategy=unsafe-best-match")
-    return list(dict.fromkeys(words))
-
-
-def private_options(words: Iterable[str]) -> tuple[list[str], dict[str, str]]:
-    """Turn uv's options that have a `${NAME}` into uv's variables, which other users cannot see in `ps`.
-
-    Return the remaining options and the variables.
-    """
-    remaining, variables = list(words), {}
-    for flag, separator in (("index-url", " "), ("extra-index-url", " "), ("find-links", ",")):
-        given = [word for word in remaining if word.startswith(f"--{flag}=")]
-        if any("${" in word for word in given):
-            name = f"UV_{flag.upper().replace('-', '_')}"
-            variables[name] = separator.join(word.partition("=")[2] for word in given)
-            remaining = [word for word in remaining if word not in given]
-    return remaining, variables
+    """Return every requirement, constraint, option and index of a stage, one on each line."""
+    lines: list[str] = []
+    for step in stage.steps:
+        if isinstance(step, Pip):
+            lines += (*step.requirements, *step.constraints, *step.options, *step.indexes.values())
+    return "\n".join(lines)

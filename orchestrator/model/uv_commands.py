@@ -10,7 +10,7 @@ from dataclasses import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from orchestrator.model import secrets
+from orchestrator.model import indexes, secrets
 from orchestrator.model.command import BUILD_ENV, Command, Unquoted, brief, command_of
 from orchestrator.model.recipe import (
     BUILD_DIR,
@@ -22,19 +22,23 @@ from orchestrator.model.recipe import (
     LocalPackage,
     Pip,
     Stage,
-    private_options,
-    uv_options,
 )
 
 SECRETS_FILE = "secrets.env"
+LOCK_LACKS = "which the lock lacks"  # in the output of a step that finds an unmet dependency
+
+_OF_UVS_FILES = ("--index=", "--index-strategy=")
 
 
 def install_packages(step: Pip, prefix: str, stage: Stage) -> Command | None:
     suffix = "" if step.name == "stack" else f"-{step.name}"
     file = f"{prefix}requirements{suffix}.txt"
-    siblings = [each for each in stage.steps if isinstance(each, Pip)]
+    siblings = _pip_steps(stage)
     so_far = siblings[: siblings.index(step) + 1]
-    options = uv_options(option for each in so_far for option in each.options)
+    options = [option for each in so_far for option in each.options]
+    # One of uv's indexes also serves the dependencies of the earlier steps.
+    options += [word for each in siblings for word in each.options if word.startswith(_OF_UVS_FILES)]
+    options = indexes.uv_options(options)
     listed = " ".join(_with_version(requirement, step.versions) for requirement in step.requirements)
     comment = f"Install Python packages: {listed or 'those that the other packages need'}\n"
     if step.pins is None and step.requirements:
@@ -43,27 +47,27 @@ def install_packages(step: Pip, prefix: str, stage: Stage) -> Command | None:
         if constraints := tuple(constraint for each in siblings for constraint in each.constraints):
             files[name := f"{prefix}constraints{suffix}.txt"] = constraints
             options += ["-c", f"{BUILD_DIR}/{name}"]
+        tied = step.indexes
         comment += "These are not pinned. Run `orch lock` to pin them."
     elif step.pins:
         files = {file: step.pins}
+        tied = indexes.of_pins(step.pins, siblings)
         # A package from a git repository has no hash. uv still verifies those of the others.
         options = [*(["--require-hashes"] if step.hashed else []), "--no-deps", *options]
         comment += f"{file} pins these and their dependencies{' by hash' if step.hashed else ''}."
     else:
         return None
     title = f"pip {brief(step.requirements) or 'dependencies'}"
-    command = _uv_install(title, comment, [*options, "-r", f"{BUILD_DIR}/{file}"], files, stage)
+    command = _uv_install(title, comment, [*options, "-r", f"{BUILD_DIR}/{file}"], files, stage, tied=tied)
     return replace(command, download=step.download, wheels=step.pins or ())
 
 
 def install_project(step: LocalPackage, stage: Stage) -> Command:
-    pips = [each for each in stage.steps if isinstance(each, Pip)]
-    # The indexes provide the build backend.
-    words = ["--no-sources", *_options(stage)]
+    words = [*_source_options(step), *_build_options(stage)]
     words += [f"--config-setting={setting}" for setting in step.settings]
     target = step.copy.destination
     comment = f"Install {step.name or step.path} from {target}"
-    if step.metadata and any(each.pins is None for each in pips):
+    if step.metadata and not _is_locked(stage):
         target += f"[{','.join(step.extras)}]" if step.extras else ""
         comment += ", with its dependencies. These are not pinned. Run `orch lock` to pin them."
     else:
@@ -78,24 +82,58 @@ def install_project(step: LocalPackage, stage: Stage) -> Command:
     if "SETUPTOOLS_SCM_PRETEND_VERSION" in dict(step.variables):
         setup.append((f"{BUILD_DIR}/include-package-data", step.copy.destination))
     words += ["--editable", target] if step.editable else [target]
-    return _uv_install(f"install {step.name or step.path}", comment, words, {}, stage, setup)
+    script = (python_of(stage), "-IB", f"{BUILD_DIR}/projects.py")
+    finish = [(*script, "installed", step.copy.destination, *step.name.split())]
+    finish += [*_dependency_check(step, stage), *_last_calls(stage)]
+    return _uv_install(f"install {step.name or step.path}", comment, words, {}, stage, setup, finish)
 
 
-def _options(stage: Stage) -> list[str]:
-    return uv_options(option for each in stage.steps if isinstance(each, Pip) for option in each.options)
+def _dependency_check(step: LocalPackage | CompiledWheel, stage: Stage) -> list[tuple[str, ...]]:
+    """After the last installation, check the projects whose dependencies only a build reveals."""
+    projects = [other for other in stage.steps if isinstance(other, LocalPackage) and other.install]
+    dynamic = [project for project in projects if project.metadata]
+    installations = [other for other in stage.steps if isinstance(other, CompiledWheel) or other in projects]
+    if not (dynamic and _is_locked(stage) and step == installations[-1]):
+        return []
+    paths = (f"{project.copy.destination}[{','.join(project.extras)}]" for project in dynamic)
+    return [(f"{BUILD_DIR}/check-dependencies", python_of(stage), *paths, "--", *dynamic[0].provided)]
+
+
+def _pip_steps(stage: Stage) -> list[Pip]:
+    return [step for step in stage.steps if isinstance(step, Pip)]
+
+
+def _is_locked(stage: Stage) -> bool:
+    return all(step.pins is not None for step in _pip_steps(stage))
+
+
+def _source_options(step: LocalPackage | Compile) -> list[str]:
+    """The lock has applied `tool.uv.sources` to the dependencies, so only build requirements need it."""
+    return [] if step.build_sources else ["--no-sources"]
+
+
+def _build_options(stage: Stage) -> list[str]:
+    """Return the options with which uv finds build requirements, which are not locked."""
+    steps = _pip_steps(stage)
+    if any(indexes.values_of("--index", step.options) for step in steps):
+        steps = [step for step in steps if step.name != "stack"]  # Its index would bring pip's rule.
+    return indexes.uv_options(option for step in steps for option in step.options)
 
 
 def install_build_requirements(step: BuildRequirements, stage: Stage) -> Command:
     file = "constraints-imported.txt"
-    words = [*_options(stage), "-c", f"{BUILD_DIR}/{file}", *step.requirements]
+    words = [*_build_options(stage), "-c", f"{BUILD_DIR}/{file}", *step.requirements]
     comment = "Install the build requirements, without changing the packages that the builds import."
-    return _uv_install(f"pip {brief(step.requirements)}", comment, words, {file: step.constraints}, stage)
+    title = f"pip {brief(step.requirements)}"
+    return _uv_install(title, comment, words, {file: step.constraints}, stage, tied=step.indexes)
 
 
 def compile_wheel(step: Compile, stage: Stage) -> Command:
-    # uv leaves the wheel in its cache. A shared cache would return one that was built for another image.
+    # uv leaves the wheel in its cache, so this one outlives the call.
     cache, file = f"{step.directory}.cache", f"source-{posixpath.basename(step.directory)}.txt"
-    words = ["--no-deps", "--no-sources", "--reinstall", f"--cache-dir={cache}", *_options(stage)]
+    tied = indexes.of_pins([step.pin] if step.pin else [], _pip_steps(stage))
+    words = ["--no-deps", *([] if tied else _source_options(step)), "--reinstall", f"--cache-dir={cache}"]
+    words += _build_options(stage)
     words += [f"--config-setting={setting}" for setting in step.settings]
     words += [] if step.isolated else ["--no-build-isolation"]
     words += [step.source] if step.source else [f"--no-binary={step.name}", "-r", f"{BUILD_DIR}/{file}"]
@@ -108,13 +146,14 @@ def compile_wheel(step: Compile, stage: Stage) -> Command:
     collect = (python_of(stage), "-IB", f"{BUILD_DIR}/compiled.py", "collect", cache, step.directory)
     files = {file: (step.pin,)} if step.pin else {}
     finish = [(*collect, *step.host_libraries)]
-    return _uv_install(f"compile {step.name}", comment, words, files, stage, setup, finish)
+    return _uv_install(f"compile {step.name}", comment, words, files, stage, setup, finish, tied)
 
 
 def install_compiled(step: CompiledWheel, stage: Stage) -> Command:
     # Installing it by name keeps this temporary path out of `pip freeze`.
     words = ("--no-deps", "--no-index", "-f", step.directory, "-r", f"{step.directory}/name")
-    return _uv_install(f"install {step.name}", "", (*words, "--reinstall"), {}, stage)
+    finish = [*_dependency_check(step, stage), *_last_calls(stage)]
+    return _uv_install(f"install {step.name}", "", (*words, "--reinstall"), {}, stage, finish=finish)
 
 
 def python_of(stage: Stage) -> str:
@@ -128,17 +167,23 @@ def _uv_install(
     files: Mapping[str, Iterable[str]],
     stage: Stage,
     setup: Sequence[tuple[str, ...]] = (),
-    finish: Sequence[tuple[str, ...]] = (),
+    finish: Sequence[tuple[str, ...]] | None = None,
+    tied: Mapping[str, str] | None = None,
 ) -> Command:
-    """Return a `uv pip install`, with the steps that supply each `${NAME}` and keep it out of the image."""
+    """Return a `uv pip install`, with the steps that supply each `${NAME}` and keep it out of the image.
+
+    `tied` gives the index of each requirement that has its own.
+    """
     lines = [line for text in files.values() for line in text]
-    private = "\n".join(line for line in (*lines, *arguments) if secrets.VARIABLE.search(line))
-    words, variables = private_options(arguments)
+    named = (*lines, *arguments, *(tied or {}).values())
+    private = "\n".join(line for line in named if secrets.VARIABLE.search(line))
+    words, variables = indexes.private_options(indexes.without("--index", arguments))
     calls: list[tuple[str, ...]] = [BUILD_ENV, *setup]
     if names := sorted(set(secrets.VARIABLE.findall(private))):
         comment += f"\nWithout orch, set {' and '.join(names)} in {SECRETS_FILE}, beside the scripts."
         calls += [(".", f"{BUILD_DIR}/secrets-env"), ("require_secrets", *names)]
         calls += [("export", _expanding(f"{name}={value}")) for name, value in variables.items()]
+    calls += _index_calls(indexes.values_of("--index", arguments), tied or {})
     python = python_of(stage)
     # A system's Python may be marked as externally managed. uv installs under /usr/local for it, as pip does.
     target = (python, "--break-system-packages", "--compile-bytecode") if stage.python else (PREFIX,)
@@ -149,10 +194,19 @@ def _uv_install(
         calls.append((python, "-IB", f"{BUILD_DIR}/drop-build-times.py"))
     if stage.python:
         comment += f"\nThey join the packages of the base's Python {stage.python.version}."
-    elif not finish:
-        calls.append((f"{BUILD_DIR}/finish-env",))
-    calls += finish
+    calls += _last_calls(stage) if finish is None else finish
     return replace(command_of(title, comment, calls, files, "uv"), private=private)
+
+
+def _last_calls(stage: Stage) -> list[tuple[str, ...]]:
+    return [] if stage.python else [(f"{BUILD_DIR}/finish-env",)]
+
+
+def _index_calls(searched: Iterable[str], tied: Mapping[str, str]) -> list[tuple[str, ...]]:
+    calls: list[tuple[str, ...]] = [("search_index", _expanding(url)) for url in searched]
+    for url in dict.fromkeys(tied.values()):
+        calls.append(("take_from_index", _expanding(url), *(text for text in tied if tied[text] == url)))
+    return [(".", f"{BUILD_DIR}/package-indexes"), *calls] if calls else []
 
 
 def _expanding(text: str) -> str:

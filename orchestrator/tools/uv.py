@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import csv
 import hashlib
+import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,8 +16,11 @@ from orchestrator.host import files, logins, passthrough
 from orchestrator.host.machine import Host
 from orchestrator.host.process import Completed, with_default_umask
 from orchestrator.host.task import Task
-from orchestrator.model.recipe import private_options
+from orchestrator.model import indexes
+from orchestrator.model.recipe import SOURCES
 from orchestrator.model.secrets import VARIABLE
+from orchestrator.tools import backend_sandbox
+from orchestrator.tools.backend_sandbox import Backend
 
 _MANYLINUX = (17, 28, *range(31, 41))  # the glibc releases that uv can target
 # These warnings follow from how orch calls uv: without the image's Python, and always with constraints.
@@ -38,6 +42,9 @@ class Uv:
     task: Task
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # for `${NAME}` in requirements
     machine: str = field(default_factory=lambda: os.uname().machine)
+    root: Path | None = None  # the project, which stands for SOURCES in the options
+    cache: Path | None = None  # by default the shared one
+    backend: Backend = field(default_factory=lambda: Backend(variables={}))
 
     def run(self, arguments: Sequence[str], folder: Path, *, warnings: bool = False) -> Completed:
         """Run `uv pip` in the scratch directory `folder`. With `warnings`, show its warnings as notes."""
@@ -46,22 +53,24 @@ class Uv:
             f"--python-version={self.python}",
             f"--python-platform={self.machine}-manylinux_2_{minor}",
         ]
-        common = [f"--python={sys.executable}", f"--cache-dir={self.host.downloads / 'uv'}"]
+        cache = self.cache or self.host.downloads / "uv"
+        common = [f"--python={sys.executable}", f"--cache-dir={cache}"]
         common += ["--no-progress" if warnings else "--quiet"]
-        (folder / "netrc").touch(0o600)
-        (folder / "netrc").write_text(passthrough.netrc(self.host, self.credentials))
-        (folder / "askpass").touch(0o700)
-        (folder / "askpass").write_text(logins.askpass(self.credentials, self.host))
-        words, private = private_options(arguments)
+        _write_private(folder / "netrc", passthrough.netrc(self.host, self.credentials))
+        _write_private(folder / "askpass", logins.askpass(self.credentials, self.host))
+        searched = (f"[[index]]\n{self._index_table(url)}" for url in indexes.values_of("--index", arguments))
+        _write_private(folder / "settings.toml", "".join(searched))
+        words, private = indexes.private_options(
+            map(self._option_on_host, indexes.without("--index", arguments))
+        )
         environment = {
             "GIT_ASKPASS": str(folder / "askpass"),
             **passthrough.client_environment(self.host),
             **self.variables,
-            **{
-                name: VARIABLE.sub(lambda used: self.variables[used[1]], text)
-                for name, text in private.items()
-            },
+            **{name: self.expanded(text) for name, text in private.items()},
+            **backend_sandbox.prepare(self.backend, folder, cache, self.host),
             "NETRC": str(folder / "netrc"),
+            "UV_CONFIG_FILE": str(folder / "settings.toml"),
         }
         argv = with_default_umask(uv_program(), "pip", *words, *target, *common)
         done = self.task.run(argv, env=environment, cwd=folder, capture=warnings)
@@ -69,7 +78,62 @@ class Uv:
         for line in output if warnings else ():
             if line.startswith("warning: "):
                 self.task.note(f"uv {line}")
+        if backend_sandbox.was_unconfined(folder):
+            self.task.note(
+                "this host allows neither user namespaces nor Landlock, so build backends ran with an empty "
+                "home directory and few variables, but outside a sandbox"
+            )
         return replace(done, output=output)
+
+    def tie(self, tied: Mapping[str, str], folder: Path) -> list[str]:
+        """Write a file that requires each requirement from its own index, and return the argument for it."""
+        if not tied:
+            return []
+        # uv reads a package's index only from a pyproject.toml, and expands no variables there.
+        numbers = {url: number for number, url in enumerate(dict.fromkeys(tied.values()))}
+        lines = [
+            "[project]",
+            'name = "orch-indexes"',
+            'version = "0"',
+            f"dependencies = {json.dumps([*tied])}",
+        ]
+        lines.append("[tool.uv.sources]")
+        for requirement, url in tied.items():
+            lines.append(f'"{requirement.partition("==")[0]}" = {{index = "index-{numbers[url]}"}}')
+        for url, number in numbers.items():
+            lines += [
+                "[[tool.uv.index]]",
+                f'name = "index-{number}"',
+                "explicit = true",
+                self._index_table(url),
+            ]
+        (folder / "indexes").mkdir(exist_ok=True)
+        _write_private(folder / "indexes/pyproject.toml", "\n".join(lines))
+        return ["indexes/pyproject.toml"]
+
+    def expanded(self, text: str) -> str:
+        return VARIABLE.sub(lambda used: self.variables[used[1]], text)
+
+    def on_host(self, directory: Path) -> Path:
+        """Return the project's own directory of wheels, given its copy in the image."""
+        return self.root / directory.relative_to(SOURCES) if self.root else directory
+
+    def _option_on_host(self, word: str) -> str:
+        flag, _, value = word.partition("=")
+        if flag == "--find-links" and value.startswith(SOURCES):
+            return f"{flag}={self.on_host(Path(value)).as_uri()}"
+        return word
+
+    def _index_table(self, index: str) -> str:
+        url = index.removeprefix(indexes.FLAT)
+        url = self.on_host(Path(url)).as_uri() if url.startswith(SOURCES) else self.expanded(url)
+        kind = "flat" if index.startswith(indexes.FLAT) else "simple"
+        return f'url = {json.dumps(url, ensure_ascii=False)}\nformat = "{kind}"\n'
+
+
+def _write_private(path: Path, text: str) -> None:
+    path.touch(0o700)
+    path.write_text(text, "utf-8")
 
 
 def discard_damaged(requirements: Iterable[str], host: Host) -> Iterator[str]:
@@ -81,7 +145,8 @@ def discard_damaged(requirements: Iterable[str], host: Host) -> Iterator[str]:
 
     wanted = {canonicalize_name(line.split()[0].replace("==", "-")) for line in requirements}
     for info in (host.downloads / "uv").glob("archive-v*/*/*.dist-info"):
-        if canonicalize_name(info.stem) in wanted and not _matches_record(info):
+        names = (info.stem, info.stem.partition("-")[0])  # A requirement with a URL has no version.
+        if not wanted.isdisjoint(map(canonicalize_name, names)) and not _matches_record(info):
             files.remove(info.parent)
             yield info.stem
 

@@ -126,7 +126,8 @@ class Project:
     def lock_as_written(self):
         """Lock as release 0.1.0 did, which knew only the frameworks of axes."""
         plan = self.plan.with_stack(self.plan.chooser.as_written(None))
-        locks.Locker(self.directory, self.host).lock(plan.variant, plan.recipe, self.task)
+        locker = locks.Locker(self.directory, self.host)
+        locker.store(plan.variant, locker.resolve(plan.variant, plan.recipe, self.task))
 
     @property
     def pins(self):

@@ -64,11 +64,11 @@ def publish(index, name, version="1.0", *needs):
     )
 
 
-def publish_repository(bare, name):
+def publish_repository(bare, name, backend=BACKEND):
     tree = bare.with_name(f"{name}-tree")
     tree.mkdir(parents=True)
     (tree / f"{name}.py").write_text("")
-    (tree / "backend.py").write_text(BACKEND)
+    (tree / "backend.py").write_text(backend)
     (tree / "pyproject.toml").write_text(
         f'[project]\nname = "{name}"\nversion = "1.0"\n'
         '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'

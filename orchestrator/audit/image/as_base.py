@@ -20,7 +20,7 @@ from orchestrator.facts.versions import numbers, truncate
 from orchestrator.images.sif.read.file_tree import Tree
 from orchestrator.model.artifact import ImageSpec
 from orchestrator.model.base import BaseContents, BaseFramework, BasePython
-from orchestrator.model.recipe import PREFIX, ROCM_ROOT
+from orchestrator.model.recipe import PREFIX, ROCM_ROOT, SOURCES
 
 _LIBRARIES = ("/usr/lib64", "/lib64", "/usr/lib/*-linux-gnu", "/lib/*-linux-gnu", "/usr/lib", "/lib")
 _PROGRAMS = ("/usr/bin", "/bin", "/usr/local/bin")
@@ -66,6 +66,7 @@ def describe(
         frameworks={each.name: _framework(each, python, labels, host_rocm) for each in (*held, *for_amd)},
         rocm_from_host=bool(host_rocm),
         components={axis: version for axis, version in stated.items() if version},
+        sources=sorted(tree.glob(f"{SOURCES}*/*")),
     )
 
 

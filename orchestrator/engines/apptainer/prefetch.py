@@ -15,7 +15,8 @@ from orchestrator.engines.apptainer.packer import Early
 from orchestrator.engines.request import BuildRequest
 from orchestrator.host import files, logins
 from orchestrator.host.task import Task
-from orchestrator.model.recipe import Conda, Pip, Stage, pip_text, uv_options
+from orchestrator.model import indexes
+from orchestrator.model.recipe import Conda, Pip, Stage, pip_text
 from orchestrator.tools.uv import Uv, discard_damaged
 
 
@@ -83,11 +84,14 @@ class Prefetch:
             host=request.host,
             task=replace(self.quiet_task, silence=None),  # uv prints nothing here
             variables=logins.variables(pip_text(self._stage), request.secrets, request.host),
+            root=request.root,
         )
-        options = uv_options(option for step in steps if isinstance(step, Pip) for option in step.options)
+        pips = [step for step in steps if isinstance(step, Pip)]
+        options = indexes.uv_options(option for step in pips for option in step.options)
         with files.scratch(layers_directory(request.host)) as directory:
             (directory / "pins").write_text("\n".join(pins), "utf-8")
             install = ["install", "-rpins", "--no-deps", "--no-build", "--target=site"]
+            install += (f"-r{name}" for name in uv.tie(indexes.of_pins(pins, pips), directory))
             if uv.run([*install, "--link-mode=hardlink", *options], directory).status:
                 return False
             self._early[tuple(pins)] = self._pack_early(directory / "site")

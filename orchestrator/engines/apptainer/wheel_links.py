@@ -20,9 +20,11 @@ VARIABLES = {"ORCH_LINK_MODE": "symlink"}  # for the script `build-env`
 
 def replace_symlinks(tree: Path, downloads: Path) -> None:
     """Replace each symlink into the download cache with the file that it points to."""
+    step_caches: set[str] = set()  # each is a symlink that `build-env` has left in the shared one
 
     @functools.cache
     def on_host(directory: str) -> Path:
+        step_caches.update(name for name in directory.split("/") if name.startswith(".tmp-orch-"))
         # Steps can write to the cache, so a symlink there must not lead to another file of the host.
         return inside(downloads, directory.removeprefix(CACHE))
 
@@ -36,6 +38,8 @@ def replace_symlinks(tree: Path, downloads: Path) -> None:
                 _link_or_copy(f"{on_host(parent)}/{name}", entry.path)
 
     visit(str(tree))
+    for name in step_caches:
+        (inside(downloads, "uv") / name).unlink(missing_ok=True)
 
 
 def _link_or_copy(source: str, destination: str) -> None:

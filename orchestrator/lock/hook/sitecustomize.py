@@ -44,7 +44,7 @@ def describe(directory: Path, names: Iterable[str], settings: Mapping[str, Any])
         for language, pattern in settings[kind].items()
         if re.search(pattern, text, re.M)
     }
-    imports = re.findall(r"(?m)^\s*(?:from|import) +(\w+)", setup)
+    imports = re.findall(r"(?m)^[ \t]*(?:from|import) +(\w+)", setup)
     framework = not {*imports, *map(name_of, requires)}.isdisjoint(settings["frameworks"])
     return {"languages": sorted(languages), "framework": framework, "requires": requires, "imports": imports}
 

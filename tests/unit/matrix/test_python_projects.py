@@ -117,7 +117,8 @@ solver = [{index = "mac", marker = "sys_platform == 'darwin'"}, {index = "lab"}]
     variant = read(pip=["."])
     assert [each.path for each in variant.projects] == [".", "packages/a", "packages/b"]
     assert variant.pip == ("tool @ git+https://h/tool.git@v1#subdirectory=python", "solver>=2", "idna")
-    assert (variant.pip_options, variant.constraints) == (("--extra-index-url=https://h/lab",), ("numpy<2",))
+    assert (variant.pip_options, variant.constraints) == ((), ("numpy<2",))
+    assert variant.package_indexes == {"solver": "https://h/lab"}
     pinned = "tool @ git+https://h/tool.git@0123abcd#subdirectory=python"
     assert read(pip=["-e .", pinned]).pip == (pinned, "solver>=2", "idna")
 
@@ -131,13 +132,13 @@ def test_a_pylock_with_extras_and_groups(read, tmp_path):
         name = "idna"
         version = "3.4"
         marker = "'web' in extras"
-        wheels = [{url = "https://files.h/idna.whl", hashes = {sha256 = "00"}}]
+        wheels = [{url = "https://files.h/packages/fc/34/DIGEST/idna.whl", hashes = {sha256 = "00"}}]
         [[packages]]
         name = "tool"
         marker = "'default' in dependency_groups"
         vcs = {type = "git", url = "https://h/tool.git", commit-id = "0123abcd"}
     """
-    write_files(tmp_path, {"pylock.gpu.toml": text})
+    write_files(tmp_path, {"pylock.gpu.toml": text.replace("DIGEST", "a" * 60)})
     tool = "tool @ git+https://h/tool.git@0123abcd ; os_name == 'posix'"
     assert read(requirements="pylock.gpu.toml").pip == ("idna==3.4 ; os_name != 'posix'", tool)
     variant = read(requirements="pylock.gpu.toml[web]")

@@ -18,7 +18,8 @@ def test_a_replaced_wheel_is_locked_again(host, tmp_path):
     files.write(root / "base.tar", "")
 
     def locked(wheel):
-        lock, _ = Locker(root, host).lock(variant, recipe, Task())
+        lock = Locker(root, host).resolve(variant, recipe, Task())
+        Locker(root, host).store(variant, lock)
         (own,) = (each for each in lock.stages["image"].python if each.name == "own")
         assert own.sha256 == [files.digest(wheel).removeprefix("sha256:")]
         assert Locker(root, host).is_current(lock, recipe)

@@ -1,0 +1,89 @@
+"""Decides which packages are tied to one index: those that a project names, and those of uv's own rule."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from orchestrator.errors import CommandError
+from orchestrator.host import logins, passthrough
+from orchestrator.model import indexes
+from orchestrator.tools.uv import Uv
+
+_SECONDS = 60
+
+
+def applying(named: Mapping[str, str], uv: Uv) -> dict[str, str]:
+    """Return the index of each package by its name, given a name and a marker, for the image's platform."""
+    platform = {
+        "sys_platform": "linux",
+        "platform_system": "Linux",
+        "platform_machine": uv.machine,
+        "python_version": ".".join(uv.python.split(".")[:2]),
+        "python_full_version": uv.python,
+        "implementation_version": uv.python,
+    }
+    tied: dict[str, str] = {}
+    for text, url in named.items():
+        requirement = Requirement(text)
+        if not requirement.marker or requirement.marker.evaluate(platform):
+            tied.setdefault(canonicalize_name(requirement.name), url)
+    return tied
+
+
+class FirstIndex:
+    """Applies uv's rule by asking the indexes, for a resolution in which uv itself must follow pip's."""
+
+    def __init__(self, options: Sequence[str], uv: Uv) -> None:
+        self._urls = indexes.values_of("--index", options)
+        self._insecure = indexes.values_of("--trusted-host", options)
+        self._insecure += passthrough.variables(uv.host).get("UV_INSECURE_HOST", "").split()
+        self._uv = uv
+        self._pages: dict[str, str] = {}
+
+    def owners(self, names: Iterable[str]) -> dict[str, str]:
+        """Return the first index that has each package. A package that none has is left out."""
+        owners: dict[str, str] = {}
+        for name in names:
+            if url := next((url for url in self._urls if self._has(url, name)), None):
+                owners[name] = url
+        return owners
+
+    def _has(self, index: str, name: str) -> bool:
+        is_flat = index.startswith(indexes.FLAT)
+        url = index.removeprefix(indexes.FLAT) if is_flat else f"{index.rstrip('/')}/{name}/"
+        if url not in self._pages:
+            self._pages[url] = self._listing(self._uv.expanded(url))
+        return bool(re.search(rf"""[/"'>\n]{name.replace("-", "[-_.]+")}-\d""", self._pages[url], re.I))
+
+    def _listing(self, url: str) -> str:
+        import requests  # slow to import
+
+        if url.startswith("/"):
+            return "".join(f"\n{path.name}" for path in self._uv.on_host(Path(url)).glob("*"))
+        host, parts = self._uv.host, urlsplit(url)
+        server = parts.hostname or ""
+        if host.is_offline:
+            raise CommandError(f"cannot ask {server} for its packages", output=["Network is unreachable"])
+        known = {**host.netrc_logins, **logins.by_server(self._uv.credentials, host)}
+        login = (
+            (unquote(parts.username), unquote(parts.password or "")) if parts.username else known.get(server)
+        )
+        is_insecure = server in self._insecure or f"{server}:{parts.port}" in self._insecure
+        bundle = passthrough.ca_bundle(host)
+        verify = False if is_insecure else str(bundle or "") or True
+        try:
+            response = requests.get(url, auth=login, verify=verify, timeout=_SECONDS)
+            if response.status_code == requests.codes.not_found:
+                return ""
+            response.raise_for_status()
+        except requests.RequestException as error:
+            raise CommandError(
+                f"cannot ask {server} for its packages", output=[host.redact(str(error))]
+            ) from None
+        return response.text
