@@ -8,6 +8,12 @@ import tomllib
 
 import pytest
 
+from orchestrator.host.machine import Host
+from orchestrator.host.task import Task
+from orchestrator.lock import Locker
+from orchestrator.matrix import load
+from orchestrator.model.base import BasePython
+from orchestrator.model.recipe import Pip, Recipe, Stage
 from orchestrator.tools.uv import uv_program
 from tests.support.private_index import BACKEND, private_server, publish, write_wheel
 from tests.support.projects import in_sif, write_matrix
@@ -165,6 +171,26 @@ def test_the_sources_of_a_project_with_dynamic_dependencies(project):
     path = project.directory / "pyproject.toml"
     path.write_text(path.read_text().replace("dependencies = [\n]", 'dynamic = ["dependencies"]'))
     assert versions(project.lock(pip=["."])) == {"solver": "1.0", "inner": "9.0"}
+
+
+def test_a_components_index_keeps_pips_rule_beside_uvs(host, server, tmp_path):
+    """The user's index also has `tool`, as a mirror would, but a component's packages are not tied to it."""
+    (variant,) = load(write_matrix(tmp_path, x={}) / "matrix.yaml").variants
+    stack = Pip(
+        "stack", ("kernels", "common", "tool>2"), options=(f"--extra-index-url={server}/vendor/simple",)
+    )
+    extra = Pip("extra", ("solver",), options=(f"--index={server}/lab/simple",))
+    python = BasePython(program="/usr/bin/python3", version="3.11.10")
+    recipe = Recipe(stages=(Stage(name="image", base="./absent", steps=(stack, extra), python=python),))
+    mirrored = Host({**host.environ, "UV_INDEX_URL": f"{server}/public/simple"})
+    packages = Locker(tmp_path, mirrored).resolve(variant, recipe, Task()).stages["image"].python
+    assert {package.requirement: bool(package.index) for package in packages} == {
+        "kernels==1.0": False,
+        "common==9.0": False,
+        "tool==9.0": False,
+        "solver==1.0": True,
+        "inner==1.0": True,
+    }
 
 
 def installed(apptainer, result, *names):

@@ -1,11 +1,14 @@
 """Checks that an image holds the user's project as it is now, built for that image and with what it needs."""
 
 import json
+import subprocess
 import tarfile
+import venv
 from pathlib import Path
 
 import pytest
 
+from orchestrator.model import scripts
 from tests.support.private_index import BACKEND, private_server, publish, publish_repository
 from tests.support.projects import docker, in_sif, write_matrix
 from tests.support.python_projects import write_files, write_project
@@ -126,3 +129,22 @@ def test_a_dependency_that_the_lock_missed_reaches_the_image(orch, base, apptain
             ("second", None),
             ("third", "1.0"),
         ]
+
+
+@pytest.mark.parametrize(
+    ("installed", "path", "name", "status"),
+    [
+        ("My_App", "/opt/src", "my-app", 0),
+        ("other", "/opt/src", "my-app", 1),
+        ("UNKNOWN", "/opt/src", "", 1),
+        ("app", "/opt/src-2", "", 1),
+    ],
+)
+def test_the_step_fails_unless_the_project_was_installed(tmp_path, installed, path, name, status):
+    venv.create(tmp_path)
+    (site,) = tmp_path.glob("lib/*/site-packages")
+    texts = {"METADATA": f"Name: {installed}\n", "direct_url.json": '{"url": "file:///opt/src"}'}
+    write_files(site / "x-1.dist-info", texts)
+    argv = [tmp_path / "bin/python", "-IB", scripts.DIRECTORY / "projects.py", "installed", path, name]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert (done.returncode, "did not install" in done.stderr) == (status, bool(status))

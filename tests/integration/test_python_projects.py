@@ -27,7 +27,8 @@ def server(tmp_path_factory):
         publish(served / "open", name, version, *needs)
     publish(served / "closed", "private")
     publish(served / "other", "dep", "1.0", "different")
-    publish(served / "other", "different")
+    for index in ("open", "other"):
+        publish(served / index, "different")
     with private_server(served, closed="made-up-token") as address:
         yield address
 
