@@ -340,7 +340,9 @@ class Locker:
 
         # A project's dependencies may follow from the image's variables.
         settings = uv.backend.variables if any(project.metadata for project in variant.projects) else {}
-        question = digests.of(machine, wanted, [each.pin for each in (*conda, *keep)], settings)
+        question = digests.of(
+            machine, wanted, [each.pin for each in conda], [each.pin for each in keep], settings
+        )
         if found := self._once(question, ask):
             local.check(found, variant, variables)
         return found
