@@ -20,7 +20,7 @@ from orchestrator.plan import Plan
 
 Reading = Callable[[Task], BaseContents]
 
-_FORMAT = 1  # of the descriptions in the cache
+_FORMAT = 2  # of the descriptions in the cache
 
 
 def with_base(
@@ -38,7 +38,7 @@ def with_base(
     if is_local(base) and not (variant.root / base).exists():
         return plan
     digest, known = locker.base_digest(variant, task), variant.base_contents
-    if digest and known and known.digest == digest and not locker.updates:
+    if digest and known and known.digest == digest and not (locker.updates or _may_omit_sources(plan, known)):
         return plan
     cached = host.home / "base-contents" / digests.of(_FORMAT, digest and for_this_cpu(digest))[:32]
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
@@ -73,3 +73,10 @@ def with_base(
     if digest:
         files.write(cached, json.dumps(asdict(contents)))
     return plan.on_base(contents)
+
+
+def _may_omit_sources(plan: Plan, known: BaseContents) -> bool:
+    """Only a lock from 0.3.0 on, for an image with projects, lists the projects of its base."""
+    if known.sources or not plan.variant.projects:
+        return False
+    return known.has_prefix or is_local(known.name) or plan.pinned() is plan.recipe

@@ -10,6 +10,7 @@ from typing import Any
 
 from orchestrator.build.builder import BuildOptions, ImageBuilder
 from orchestrator.build.digest import require_files
+from orchestrator.build.locking import missed_a_dependency
 from orchestrator.commands import cache_limit, engine_choice
 from orchestrator.commands.context import host_and_task
 from orchestrator.commands.render import render_variant
@@ -21,7 +22,7 @@ from orchestrator.host import snapshot
 from orchestrator.host.machine import Host
 from orchestrator.host.task import Task, each
 from orchestrator.images import store
-from orchestrator.lock import Locker
+from orchestrator.lock import Locker, ignored_settings
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.findings import status_of
 from orchestrator.plan import Plan
@@ -77,6 +78,10 @@ def build_plans(plans: Sequence[Plan], settings: BuildSettings, host: Host, task
     def timed(plan: Plan, own: Task) -> Outcome:
         start = time.monotonic()
         outcome = build_variant(plan, settings, locker, host, own)
+        if missed_a_dependency(plan, outcome.error) and not settings.options.locked:
+            own.note("a local project has a dependency that the lock lacks, so it is locked again")
+            asking = Locker(plan.variant.root, host, ask_backends=True)
+            outcome = build_variant(plan, settings, asking, host, own)
         return replace(outcome, seconds=round(time.monotonic() - start, 2))
 
     outcomes = each(task, plans, lambda plan: plan.variant.id, timed, jobs)
@@ -102,7 +107,8 @@ def build_variant(plan: Plan, settings: BuildSettings, locker: Locker, host: Hos
 
             # Check again: the lock shows the frameworks that come as dependencies.
             plan = builder.plan
-            outcome = replace(outcome, findings=plan.findings, notes=plan.notes)
+            findings = (*plan.findings, *ignored_settings.of_host(plan.variant, host))
+            outcome = replace(outcome, findings=findings, notes=plan.notes)
             if refusal := _refusal(plan, settings):
                 return replace(outcome, error=refusal)
 
