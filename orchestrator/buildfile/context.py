@@ -75,6 +75,25 @@ def _walk(tops: set[Path], skips: Callable[[Path], bool], *, follow_symlinks: bo
     return found
 
 
+def written_files(file: BuildFile) -> list[Path]:
+    return [file.context / name for name in file.outputs]
+
+
+def watched_files(file: BuildFile, root: Path) -> set[Path]:
+    """Return every path on which `inputs` depends."""
+    named = _walk(set(_named_paths(file, root)), lambda _: False)
+    copied = (path for path in copied_files(file, root) if ".git" not in path.parts)
+    return {*copied, *named}
+
+
+def _named_paths(file: BuildFile, root: Path) -> list[Path]:
+    """Return the local bases, and the files and directories that commands on the host name."""
+    named = (path for source in file.sources if not source.copied for path in matches(file, source))
+    parts = (sorted(path.iterdir()) if path.resolve() == root.resolve() else [path] for path in named)
+    changing = {root.resolve() / name for name in (*OUTPUT, ".git")}
+    return [path for paths in parts for path in paths if path.resolve() not in changing and path.exists()]
+
+
 def inputs(file: BuildFile, root: Path, host: Host) -> dict[str, list[object]]:
     """Return what decides the image, by the name under which `status` reports a change."""
     follows = file.kind == "definition"
@@ -86,15 +105,11 @@ def inputs(file: BuildFile, root: Path, host: Host) -> dict[str, list[object]]:
 
     # git rewrites its own files even when nothing is committed.
     copied = {os.path.relpath(path, file.context): path for path in copied_files(file, root)}
-    named = (path for source in file.sources if not source.copied for path in matches(file, source))
-    parts = (sorted(path.iterdir()) if path.resolve() == root.resolve() else [path] for path in named)
-    changing = {root.resolve() / name for name in (*OUTPUT, ".git")}
-    others = [path for paths in parts for path in paths if path.resolve() not in changing]
     return {
         "definition file" if follows else "Dockerfile": [file.text],
         "build arguments": [dict(file.args)],
         "copied files": [
             (name, content(path)) for name, path in copied.items() if ".git" not in name.split("/")
         ],
-        "base or %setup files": [digests.of_base(path, host) for path in others if path.exists()],
+        "base or %setup files": [digests.of_base(path, host) for path in _named_paths(file, root)],
     }

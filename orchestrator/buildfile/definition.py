@@ -16,6 +16,7 @@ Lines = list[tuple[int, str]]
 _BOOTSTRAP = re.compile(r"^[ \t]*bootstrap[ \t]*:", re.I | re.M)
 _ARGUMENT = re.compile(r"\{\{\s*(\w+)\s*\}\}", re.ASCII)
 _COMMENT = re.compile(r"#[^!]")
+_OUTPUT = re.compile(r"""(?:>|\btee(?: +-a)? | -[oO] )\s*["']?([^\s"'<>;&|()]+)""")
 _LOCAL_AGENTS = ("localimage", "docker-archive", "oci-archive", "oci")
 
 
@@ -35,6 +36,7 @@ def _uses(line: str) -> Iterator[re.Match[str]]:
 def parse(path: Path, name: str, text: str, args: Mapping[str, str]) -> BuildFile:
     """Read the file at `path`, which messages call `name`."""
     bases, sources, on_host = [], [], False
+    outputs: list[str] = []
     for stage in _stages(text):
         header: dict[str, tuple[str, Where]] = {}
         for section, number, line in _in_sections(_filled(stage, args, name)):
@@ -47,6 +49,7 @@ def parse(path: Path, name: str, text: str, args: Mapping[str, str]) -> BuildFil
             elif section[0] in ("%pre", "%setup"):
                 on_host = True
                 sources += _named_by_command(line, where)
+                outputs += _OUTPUT.findall(_from_context(line))
         agent, _ = header.get("bootstrap", ("", None))
         base, where = header.get("from", ("", Where(name)))
         bases.append(base or agent)
@@ -61,6 +64,7 @@ def parse(path: Path, name: str, text: str, args: Mapping[str, str]) -> BuildFil
         args=args,
         bases=tuple(bases),
         sources=tuple(replace(source, required=False) if on_host else source for source in sources),
+        outputs=tuple(outputs),
         runs_on_host=on_host,
     )
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.engines.stock.input_watch import InputWatch
 from orchestrator.host.machine import Host
 from orchestrator.host.task import Task
 from orchestrator.images.file_times import FileTimes
@@ -57,3 +58,4 @@ class BuildResult:
     space: tuple[tuple[str, int], ...] = ()
     sif: Path | None = None  # the file to move into `images/`, if the image is a SIF
     contents: ImageSpec | None = None  # what was found in the image, if the builder looked
+    watch: InputWatch | None = None  # for a def whose %pre or %setup may write the files that it reads

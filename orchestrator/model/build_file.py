@@ -30,5 +30,6 @@ class BuildFile:
     args: Mapping[str, str]
     bases: tuple[str, ...]  # of each stage, with the arguments replaced
     sources: tuple[Source, ...] = ()
+    outputs: tuple[str, ...] = ()  # the paths to which %pre and %setup redirect their commands' output
     runs_on_host: bool = False  # whether it has %pre or %setup, which can read and write any file
     findings: tuple[Finding, ...] = ()

@@ -8,10 +8,13 @@ import re
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.buildfile.context import OUTPUT
 from orchestrator.engines.request import BuildRequest, BuildResult
+from orchestrator.engines.stock import privilege
+from orchestrator.engines.stock.input_watch import InputWatch
 from orchestrator.errors import HostError
 from orchestrator.facts.versions import compare
 from orchestrator.host import files, logins, passthrough
@@ -21,6 +24,8 @@ from orchestrator.tools.apptainer import Apptainer
 _AS_ROOT = str(Path(__file__).with_name("as_root.py"))
 # `apptainer build` can bind only onto a directory that the base has. `rm -rf /var/tmp/*` spares this name.
 _SETTINGS = "/var/tmp/.orch"
+# A site's modules set binds for which the base has no mount point. The others hide the log's INFO lines.
+_HARMFUL = re.compile(r"(APPTAINER|SINGULARITY)_(BIND|QUIET|SILENT|MESSAGELEVEL)")
 _CA_VARIABLES = (
     *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
     *("CONDA_SSL_VERIFY", "MAMBA_SSL_VERIFY"),
@@ -29,13 +34,20 @@ _CA_VARIABLES = (
 
 def build(file: BuildFile, request: BuildRequest, env: Mapping[str, str] | None = None) -> BuildResult:
     """Build a definition file. The host's settings and `env` reach %post, and stay out of the image."""
+    mechanism = privilege.choose(Apptainer.find(request.host, request.task))
+    if mechanism is privilege.Privilege.PROOT and file.runs_on_host:
+        raise HostError(
+            f"{file.path.name} has %pre or %setup, which SingularityCE cannot run without fakeroot",
+            fix="copy the files with %files instead, or build on another machine and deploy the image",
+        )
+    watch = InputWatch(file, request.root) if request.recipe.file and file.runs_on_host else None
     with files.scratch(request.host.temporary) as work:
         work.chmod(0o700)
         (work / "image.def").write_text(file.text, "utf-8")
         # On the command line, a value would be split at its commas.
         (work / "args").write_text("".join(f"{name}={value}\n" for name, value in file.args.items()), "utf-8")
         options = [f"--build-arg-file={work / 'args'}"] if file.args else []
-        options += ["--fakeroot"] if os.geteuid() else []
+        options += mechanism.options
         # As Docker does, use plain HTTP for a registry on loopback. The option holds for every stage.
         pulled = {*file.bases} - {"scratch", *(source.pattern for source in file.sources)}
         if pulled and all(re.match(r"(localhost|127\.0\.0\.1)[:/]", base) for base in pulled):
@@ -50,7 +62,10 @@ def build(file: BuildFile, request: BuildRequest, env: Mapping[str, str] | None 
             options.append(f"--bind={work / name}:/{name}")
         variables |= env or {}
         directory = _without_output(file, request.root, work / "context")
-        return _run(str(work / "image.def"), options, variables, directory, work, request, file.path.name)
+        if watch and directory == file.context:  # In a copy, the scripts write none of the watched files.
+            request = replace(request, task=watch.following(request.task))
+        image = _run(str(work / "image.def"), options, variables, directory, work, request, file.path.name)
+        return replace(image, watch=watch)
 
 
 def convert(archive: Path, request: BuildRequest) -> BuildResult:
@@ -109,8 +124,7 @@ def _run(
             message = f"{apptainer.program.name} {apptainer.version} cannot write a zstd image"
             raise HostError(message, fix="remove 'compression', or use Apptainer 1.4 or later")
         options = [*options, "--mksquashfs-args=-comp zstd -Xcompression-level 3"]
-    # A site's modules set binds for which the base has no mount point.
-    environment = {name: value for name, value in apptainer.env.items() if "_BIND" not in name}
+    environment = {name: value for name, value in apptainer.env.items() if not _HARMFUL.match(name)}
     for prefix in ("APPTAINER", "SINGULARITY"):
         environment[f"{prefix}_TMPDIR"] = str(work)
         environment |= {f"{prefix}ENV_{name}": value for name, value in variables.items()}
