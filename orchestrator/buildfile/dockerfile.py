@@ -14,7 +14,7 @@ from orchestrator.model.build_file import BuildFile, Source
 from orchestrator.model.findings import Finding
 
 _WORD = re.compile(r"""(?:\\.|"(?:\\.|[^"\\])*"|'[^']*'|\S)+""")
-_HEREDOC = re.compile(r"""\d*<<-?["']?([^<"']+)["']?""")
+_HEREDOC = re.compile(r"\d*<<(?P<indented>-?)\s*(?P<name>[^<]+)")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?:(:?[-+?])((?:[^{}]|\{[^{}]*\})*)|([^}]+))?\})")
 _PIECE = re.compile(rf"""\\(?P<escaped>.)|'(?P<literal>[^']*)'|"|(?P<variable>{_VARIABLE.pattern})""")
 # Docker sets these itself, or accepts them without an ARG.
@@ -43,10 +43,28 @@ def _instructions(text: str) -> Iterator[tuple[int, str, str]]:
         while line.endswith(escape):
             line = line[:-1] + next(content, (0, " "))[1]
         keyword, rest = [*line.split(None, 1), "", ""][:2]
-        if keyword.upper() in ("RUN", "COPY", "ADD"):
-            for heredoc in filter(None, map(_HEREDOC.fullmatch, _WORD.findall(rest))):
-                next((body for _, body in lines if body.lstrip("\t") == heredoc[1]), None)
+        if re.match(r"\s*(ONBUILD\s+)?(RUN|COPY|ADD)\s", line, re.I):
+            for heredoc in filter(None, map(_HEREDOC.fullmatch, _words(rest))):
+                _skip_body(heredoc, lines)
         yield number, keyword.upper(), rest
+
+
+def _words(text: str) -> list[str]:
+    """Split an instruction's arguments. A here-document's `<<` and its name are one word, even if apart."""
+    words: list[str] = []
+    for word in _WORD.findall(text):
+        if words and re.fullmatch(r"\d*<<-?", words[-1]):
+            words[-1] += f" {word}"
+        else:
+            words.append(word)
+    return words
+
+
+def _skip_body(heredoc: re.Match[str], lines: Iterator[tuple[int, str]]) -> None:
+    name = re.sub(r"""["'\\]""", "", heredoc["name"])
+    for _, line in lines:
+        if name == (line.lstrip("\t") if heredoc["indented"] else line):
+            return
 
 
 def _expanded(word: str, values: Mapping[str, str]) -> str:
@@ -73,7 +91,7 @@ def parse(path: Path, name: str, text: str, args: Mapping[str, str]) -> BuildFil
     bases: list[str] = []
     sources: list[Source] = []
     for number, keyword, rest in _instructions(text):
-        where, words = Where(name, number), _WORD.findall(rest)
+        where, words = Where(name, number), _words(rest)
         if keyword == "ARG":
             for key, equals, default in (word.partition("=") for word in words):
                 value = args.get(key, _expanded(default, values) if equals else before_from.get(key))

@@ -12,8 +12,9 @@ from orchestrator.components._core.stack import Component, Contribution, Stack
 from orchestrator.facts.systems import System, system_of
 from orchestrator.facts.tables import load_table, source
 from orchestrator.facts.versions import VersionRange, compare, distance, numbers, truncate, version_range
+from orchestrator.model import shell
 from orchestrator.model.findings import Finding
-from orchestrator.model.recipe import DEFAULT_BASE, PREFIX, ROCM_ROOT, Env, PartialPackage, Run, Script, Step
+from orchestrator.model.recipe import DEFAULT_BASE, ROCM_ROOT, Env, PartialPackage, Run, Script, Step
 from orchestrator.sites import Site
 
 _ENVIRONMENT = (
@@ -110,11 +111,9 @@ def _from_host(stack: Stack) -> Contribution:
     row = stack.row("rocm")
     steps: list[Step] = [Run(f"mkdir -p {ROCM_ROOT}", comment="Create the mount point for the host's ROCm.")]
     with_python = "python" in stack and stack.may_create_prefix
-    if with_python and (libraries := row.texts("host_libraries")):
-        paths = " ".join(f"{PREFIX}/lib/{library}" for library in libraries)
-        comment = f"The host's ROCm also links against these libraries, which are in {PREFIX}."
-        steps.append(Run(f"ln -s {paths} /usr/local/lib/ && ldconfig", comment=comment))
     conda = row.texts("host_conda") if with_python else ()
+    if conda:
+        steps.append(_host_libraries(stack, conda))
     return Contribution(
         apt=tuple(load_table("rocm")["system_packages"]),
         conda=conda,
@@ -133,6 +132,16 @@ def _from_host(stack: Stack) -> Contribution:
             f"is bound at {ROCM_ROOT} when it runs",
         ),
     )
+
+
+def _host_libraries(stack: Stack, specs: Sequence[str]) -> Script:
+    private = {*map(shell.conda_name, specs)} - {*map(shell.conda_name, stack.variant.conda)}
+    arguments = (
+        *(f"--library={name}" for name in stack.row("rocm").texts("host_libraries")),
+        *(f"--package={name}" for name in sorted(private)),
+    )
+    comment = f"{shell.HOST_LIBRARIES_STEP} puts what the host's ROCm links last in the library search."
+    return Script(shell.HOST_LIBRARIES_STEP, arguments, comment=comment)
 
 
 def _suite(stack: Stack) -> str:
@@ -193,7 +202,14 @@ def _check(stack: Stack) -> Iterator[Finding]:
             source=source("rocm", "archive"),
         )
     system = system_of(stack.variant.base or row.text("base"))
-    if system and system.codename and system.codename not in row.texts("systems"):
+    if system and _rejects_signature(stack, system):
+        yield Finding(
+            level="error",
+            message=f"{system.title}'s apt rejects the signature of AMD's {stack.title('rocm')} repository",
+            fix=f"use the base {row.text('base')}, or 'from: {{rocm: host}}'",
+            source=source("rocm", "signature"),
+        )
+    elif system and system.codename and system.codename not in row.texts("systems"):
         yield Finding(
             level="warning",
             message=f"AMD does not support {stack.title('rocm')} on {system.title}",
@@ -208,6 +224,13 @@ def _check(stack: Stack) -> Iterator[Finding]:
             fix=f"unless the base is that system, use the base {row.text('base')}",
             source=source("rocm", "apt"),
         )
+
+
+def _rejects_signature(stack: Stack, system: System) -> bool:
+    table = load_table("rocm")
+    releases = table["rejected_signature"].get(system.codename)
+    is_amds = _repository(stack) == table["repository"]  # A site may have signed its copy again.
+    return bool(releases) and is_amds and stack.versions["rocm"] in version_range(releases)
 
 
 def _check_gpu(stack: Stack, gpu: str) -> Iterator[Finding]:

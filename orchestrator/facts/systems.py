@@ -16,6 +16,7 @@ class System:
     glibc: str
     codename: str = ""  # only systems that use apt have one
     gcc: str = ""  # the major version of its default compiler
+    lacks: tuple[str, ...] = ()  # the components' apt packages that its archive does not have
 
 
 @dataclass(frozen=True)
@@ -40,5 +41,7 @@ def system_of(base: str) -> System | None:
         return None
     for system in load_table("bases")["system"]:
         if re.search(system["pattern"], base.partition("@")[0]):
-            return System(system["title"], system["glibc"], system.get("codename", ""), system.get("gcc", ""))
+            codename = system.get("codename", "")
+            lacks = tuple(system.get("lacks", ()))
+            return System(system["title"], system["glibc"], codename, system.get("gcc", ""), lacks)
     return None

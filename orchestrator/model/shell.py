@@ -43,6 +43,10 @@ from orchestrator.model.uv_commands import (
 )
 
 INSTALLERS_STAGE = "installers"
+ACTIVATION_STEP = "conda-variables"  # the Script that writes ACTIVATION
+ACTIVATION = "/.singularity.d/env/91-conda.sh"  # sets the variables of the conda packages' activation scripts
+# This Script runs within the stage's Conda step, because it reads conda's records, which that step removes.
+HOST_LIBRARIES_STEP = "host-libraries.py"
 INSTALLER_VERSIONS = {"uv": "0.13.15", "micromamba": "2.9.0", "py-rattler": "0.30.0"}
 # Matches the name of every file that a command reads from the variant's directory.
 FILE_NAMES = re.compile(
@@ -63,13 +67,33 @@ def actions(recipe: Recipe, stage: Stage) -> list[Action]:
     prefix = "" if stage is recipe.stages[-1] or stage.name == WHEELS_STAGE else f"{stage.name}-"
     lowered: list[Action] = []
     blocks = 0
+    is_activated = False
     for step in stage.steps:
+        action: Action | None
         if isinstance(step, Run) and not _fits_on_a_line(step.script):
             blocks += 1
-            lowered.append(_run_file(step, f"{prefix}run-{blocks}.sh"))
-        elif action := _lower(step, prefix, stage):
+            action = _run_file(step, f"{prefix}run-{blocks}.sh")
+        else:
+            action = _lower(step, prefix, stage)
+        if is_activated and isinstance(action, Command):
+            action = _activated(action)
+        if action:
             lowered.append(action)
+        is_activated = is_activated or _is_script(step, ACTIVATION_STEP)
     return lowered
+
+
+def has_activation(stage: Stage) -> bool:
+    return any(_is_script(step, ACTIVATION_STEP) for step in stage.steps)
+
+
+def _is_script(step: Step, name: str) -> bool:
+    return isinstance(step, Script) and step.name == name
+
+
+def _activated(command: Command) -> Command:
+    calls = ((".", ACTIVATION), *command.calls) if command.calls else ()
+    return replace(command, script=f". {ACTIVATION}; {command.script}", words=(), calls=calls)
 
 
 def _lower(step: Step, prefix: str, stage: Stage) -> Action | None:
@@ -78,6 +102,8 @@ def _lower(step: Step, prefix: str, stage: Stage) -> Action | None:
             return step
         case Run():
             return _run(step)
+        case Script() if step.name == HOST_LIBRARIES_STEP:
+            return None
         case Script():
             call = (f"{BUILD_DIR}/{step.name}", *step.arguments)
             return command_of(step.name, step.comment, [call], installer=_installer_for(call[0]))
@@ -88,7 +114,7 @@ def _lower(step: Step, prefix: str, stage: Stage) -> Action | None:
         case Checkout():
             return _checkout(step)
         case Compilers():
-            return _conda(step, "compilers-explicit.txt", TOOLCHAIN)
+            return _conda(step, "compilers-explicit.txt", stage, TOOLCHAIN)
         case BuildRequirements():
             return install_build_requirements(step, stage)
         case Compile():
@@ -96,7 +122,7 @@ def _lower(step: Step, prefix: str, stage: Stage) -> Action | None:
         case CompiledWheel():
             return install_compiled(step, stage)
         case Conda():
-            return _conda(step, f"{prefix}conda-explicit.txt")
+            return _conda(step, f"{prefix}conda-explicit.txt", stage)
         case Pip():
             return install_packages(step, prefix, stage)
         case LocalPackage():
@@ -150,9 +176,9 @@ def _checkout(step: Checkout) -> Command:
     return command_of(f"git {step.repository} {step.ref}", comment, [call])
 
 
-def _conda(step: Conda, file: str, prefix: str = PREFIX) -> Command:
+def _conda(step: Conda, file: str, stage: Stage, prefix: str = PREFIX) -> Command:
     create = ("micromamba", "create", "--yes", "--no-rc", "--always-copy", "--prefix", prefix)
-    names = (re.split(r"[^\w.-]", spec.rpartition("::")[2])[0] for spec in step.specs)
+    names = [conda_name(spec) for spec in step.specs]
     listed = " ".join(
         f"{name}={step.versions[name]}" if name in step.versions else spec
         for name, spec in zip(names, step.specs, strict=True)
@@ -175,6 +201,12 @@ def _conda(step: Conda, file: str, prefix: str = PREFIX) -> Command:
     fetch = command_of("", "", fetching).script
     if prefix == PREFIX:
         comment += "\nbuild-env sets up the installers and $ORCH_CACHE, a download cache outside the image."
+        for script in stage.steps:
+            if isinstance(script, Script) and script.name == HOST_LIBRARIES_STEP:
+                wanted = (f"--wanted={name}" for name in names if f"--package={name}" not in script.arguments)
+                python = (f"{PREFIX}/bin/python3", "-IBS")
+                calls.append((*python, f"{BUILD_DIR}/{script.name}", *script.arguments, *wanted))
+                comment += f"\n{script.comment}"
         comment += "\nfinish-env compiles the bytecode, because a SIF is read-only."
         calls.append((f"{BUILD_DIR}/finish-env", "--keep-bytecode"))
         if not step.debug_info:
@@ -184,6 +216,10 @@ def _conda(step: Conda, file: str, prefix: str = PREFIX) -> Command:
             calls.append((f"{BUILD_DIR}/drop-debug-info",))
     command = command_of(f"conda {brief(step.specs)}", comment, [BUILD_ENV, *calls], files, "micromamba")
     return replace(command, download=step.download, fetch=fetch if step.pins else "")
+
+
+def conda_name(spec: str) -> str:
+    return re.split(r"[^\w.-]", spec.rpartition("::")[2])[0]
 
 
 def copying(step: Copy, staged: str) -> str:

@@ -14,18 +14,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from orchestrator.errors import InputError
-from orchestrator.host import sources
 from orchestrator.images import bases
 from orchestrator.model import scripts, shell
 from orchestrator.model.command import Command
 from orchestrator.model.recipe import BUILD_DIR, Copy, Env, Recipe, Stage, is_local
 from orchestrator.model.shell import INSTALLERS_STAGE, Action
-from orchestrator.render import context, file_lists
+from orchestrator.render import context, def_copies, file_lists
 from orchestrator.render.context import BuildContext
+from orchestrator.render.def_copies import ROOTFS, Transfer
 from orchestrator.render.stages import stock_stages
 
 _MARGIN = "    "
-_ROOTFS = '"${APPTAINER_ROOTFS:-$SINGULARITY_ROOTFS}"'
 _SECTION_BYTES = 40_000  # The parser reads 64 KiB at a time, and joins sections of the same name.
 _AGENTS = {"sif": "localimage", "folder": "localimage"}
 # These commands cannot change the state of the shell, so they need no subshell.
@@ -45,17 +44,23 @@ def definition(variant_id: str, recipe: Recipe, root: Path, *, standalone: bool 
         last = stage is recipe.stages[-1]
         opening, *arguments = _header(stage, argument, root)
         blocks += ["\n".join((*context.stage_comment(stage, recipe), opening)), *arguments]
+        transfers = {
+            index: def_copies.transfer(action, _staged(index), root)
+            for index, action in enumerate(steps)
+            if isinstance(action, Copy) and not action.stage
+        }
         blocks += _from_stages(steps)
-        blocks += _section("%files", _files(steps, where, root))
-        blocks += _section("%setup", _setup(stage, steps, where, root))
-        blocks += _section("%post", _post(steps, recipe.labels if last else {}))
+        blocks += _section("%files", _helpers(steps, where))
+        blocks += _section("%setup", _setup(stage, transfers.values(), root))
+        blocks += _section("%post", _post(steps, transfers, recipe.labels if last else {}))
         if last:
             blocks += _section(
                 "%environment", (shell.export(each) for each in steps if isinstance(each, Env))
             )
             blocks += _section("%labels", (f"{k} {v}" for k, v in recipe.labels.items() if _is_plain(v)))
-    for name, lines in runtime_sections(recipe, root).items():
-        blocks += _section(f"%{name}", lines)
+            for name, lines in runtime_sections(recipe, root).items():
+                blocks += _section(f"%{name}", lines)
+        blocks += _section("%files", _copied_files(transfers.values()))
     return "\n\n".join(blocks) + "\n"
 
 
@@ -86,13 +91,18 @@ def scripts_used(steps: Sequence[Action]) -> dict[str, str]:
 
 
 def _section(name: str, entries: Iterable[str]) -> list[str]:
-    blocks: list[str] = []
+    blocks: list[list[str]] = []
+    size = 0
     for entry in entries:
         hidden = re.sub(r"\{(?=\{)", "{''", re.sub(r"\n(?=\s*%|bootstrap:)", "\n''", entry, flags=re.I))
-        if not blocks or len((blocks[-1] + hidden).encode()) > _SECTION_BYTES:
-            blocks.append(name)
-        blocks[-1] += f"\n{_MARGIN}{hidden}" if hidden else "\n"
-    return blocks
+        line = _MARGIN + hidden if hidden else ""
+        length = len(line.encode()) + 1
+        if not blocks or size + length > _SECTION_BYTES:
+            blocks.append([name])
+            size = 0
+        blocks[-1].append(line)
+        size += length
+    return ["\n".join(block) for block in blocks]
 
 
 def _header(stage: Stage, argument: str, root: Path) -> list[str]:
@@ -126,53 +136,37 @@ def _from_stages(steps: Sequence[Action]) -> Iterator[str]:
             yield from _section(f"%files from {action.stage}", [f"{action.source} {_staged(index)}"])
 
 
-def _files(steps: Sequence[Action], where: BuildContext, root: Path) -> Iterator[str]:
-    yield from context.comment(context.HELPERS_COMMENT)
-    yield from (f"{where.scripts}/{name} {BUILD_DIR}/" for name in scripts_used(steps))
-    for index, action in enumerate(steps):
+def _helpers(steps: Sequence[Action], where: BuildContext) -> Iterator[str]:
+    yield f"# Build helpers go in {BUILD_DIR}, which is removed at the end."
+    if "build-env" in scripts_used(steps):
+        yield from context.comment(context.OPTIONAL_COMMENT)
+    yield f"{where.scripts}/* {BUILD_DIR}/"
+    for action in steps:
         if isinstance(action, Command):
             yield from (f"{where.file(name)} {BUILD_DIR}/" for name in action.files)
-        elif isinstance(action, Copy) and not action.stage and _suits_files(action, root):
-            yield "# %post moves this into place after the packages are installed."
-            yield f"{action.source} {_staged(index)}"
 
 
-def _suits_files(step: Copy, root: Path) -> bool:
-    """Return whether %files copies a path unchanged. It expands globs, follows symlinks and masks modes."""
-    if not re.fullmatch(r"[\w./+-]+", step.source, re.ASCII) or sources.is_filtered(root, step):
-        return False
-    # The mode of a symlink is 777.
-    return not any(mode & 0o7002 for mode in context.modes(root / step.source))
+def _copied_files(transfers: Iterable[Transfer]) -> Iterator[str]:
+    for transfer in transfers:
+        if transfer.files:
+            yield f"# %post moves {transfer.staged} into place after the packages are installed."
+        if len(transfer.files) > 1:
+            yield f"# {file_lists.COMMENT}"
+        yield from transfer.files
 
 
-def _setup(stage: Stage, steps: Sequence[Action], where: BuildContext, root: Path) -> list[str]:
-    lines = []
+def _setup(stage: Stage, transfers: Iterable[Transfer], root: Path) -> Iterator[str]:
     if bases.kind_of(stage.base, root) == "rootfs":
         options = "--same-permissions --no-same-owner --anchored --exclude='./dev/*' --exclude='dev/*'"
-        lines.append("# Apptainer cannot bootstrap from a tar file of a root file system.")
-        lines.append(f'tar -xf {shlex.quote(stage.base)} -C "$root" {options}')
-    if "build-env" in (used := scripts_used(steps)):
-        optional = context.optional_files(used)
-        lines += [
-            "# A private CA bundle and a Debian mirror's URL are optional, which %files does not allow.",
-            f"for file in {' '.join(f'{where.scripts}/{name}' for name in optional)}; do",
-            f'    [ ! -f "$file" ] || install -D -t "$root{BUILD_DIR}" "$file"',
-            "done",
-        ]
-    for index, action in enumerate(steps):
-        if isinstance(action, Copy) and sources.is_filtered(root, action):
-            listed, staged = where.file(file_lists.list_name(action)), f'"$root{_staged(index)}"'
-            lines += [f"# {file_lists.COMMENT}", *file_lists.commands(action.source, listed, staged)]
-        elif isinstance(action, Copy) and not action.stage and not _suits_files(action, root):
-            lines += [
-                "# %files would read this name as a pattern, or lose its symlinks or modes.",
-                f'mkdir -p "$root{BUILD_DIR}"',
-                f'cp -RH --preserve=mode,timestamps -- {shlex.quote(action.source)} "$root{_staged(index)}"',
-            ]
-    return [f"root={_ROOTFS}", *lines] if lines else []
+        yield "# Apptainer cannot bootstrap from a tar file of a root file system."
+        yield f"tar -xf {shlex.quote(stage.base)} -C {ROOTFS} {options}"
+    for transfer in transfers:
+        yield from transfer.setup
 
 
-def _post(steps: Sequence[Action], labels: Mapping[str, str]) -> Iterator[str]:
+def _post(
+    steps: Sequence[Action], transfers: Mapping[int, Transfer], labels: Mapping[str, str]
+) -> Iterator[str]:
     yield "# As in Docker, use umask 022 and a private /tmp. Apptainer mounts the host's /tmp here."
     yield "umask 022"
     yield f"{BUILD_DIR}/leave-host-tmp"
@@ -183,6 +177,8 @@ def _post(steps: Sequence[Action], labels: Mapping[str, str]) -> Iterator[str]:
         if isinstance(action, Env):
             yield shell.export(action)
         elif isinstance(action, Copy):
+            if index in transfers:
+                yield from transfers[index].post
             yield shell.copying(action, _staged(index))
         else:
             yield from _command(action)

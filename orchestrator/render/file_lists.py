@@ -1,10 +1,9 @@
-"""Lists the files of a Copy that leaves some out, because neither format can read a .gitignore."""
+"""Lists the files of a Copy that leaves some out, because Docker cannot read a .gitignore."""
 
 from __future__ import annotations
 
 import os
 import re
-import shlex
 from pathlib import Path
 
 from orchestrator.host import digests, sources
@@ -20,7 +19,12 @@ def list_name(step: Copy) -> str:
 def filtered(recipe: Recipe, root: Path) -> dict[str, Copy]:
     """Return the copies that need a list, by the name of its file."""
     copies = (step for stage in recipe.stages for step in stage.steps if isinstance(step, Copy))
-    return {list_name(step): step for step in copies if sources.is_filtered(root, step)}
+    return {list_name(step): step for step in copies if needs_list(step, root)}
+
+
+def needs_list(step: Copy, root: Path) -> bool:
+    """Return whether a Copy leaves out more than .dockerignore names, which Docker itself applies."""
+    return sources.is_whole(step) and sources.is_filtered(root, step)
 
 
 def text(step: Copy, root: Path) -> str:
@@ -28,12 +32,3 @@ def text(step: Copy, root: Path) -> str:
     names = (os.fsencode(f"./{name}") for name in sources.selection(root, step) or ())
     escaped = (re.sub(rb"[^ -\[\]-~]| $", lambda byte: b"\\%03o" % byte[0][0], name) for name in names)
     return "".join(f"{name.decode()}\n" for name in escaped)
-
-
-def commands(source: str, listed: str, target: str) -> list[str]:
-    """Return the commands that copy the listed files. `target` is a shell word."""
-    return [
-        f"mkdir -p {target}",
-        f"tar -cf {target}.tar -C {shlex.quote(source)} --no-recursion --files-from=- <{listed}",
-        f"tar -xpf {target}.tar -C {target} --no-same-owner",
-    ]

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from orchestrator.images import bases
-from orchestrator.model.recipe import (
-    Recipe,
-    Script,
-    Stage,
-    is_local,
-)
+from orchestrator.facts.systems import system_of
+from orchestrator.facts.versions import compare
+from orchestrator.model.recipe import Recipe, Script, Stage
 from orchestrator.model.shell import INSTALLER_VERSIONS, INSTALLERS_STAGE, Action, actions, needs_installers
+
+_OLDEST_GLIBC = "2.31"  # The systems from this one on have the Python 3.8 or later that py-rattler needs.
 
 
 def installers_stage(recipe: Recipe) -> Stage:
-    """Return the stage that downloads uv and micromamba without orch. It needs Python 3.9 or later."""
+    """Return the stage that downloads uv and micromamba without orch. If it can, it uses the image's base."""
     last = recipe.stages[-1]
     versions = tuple(f"--{name}={version}" for name, version in INSTALLER_VERSIONS.items())
     comment = "Download these versions to /installers. py-rattler is the conda client that gets micromamba."
     steps = (Script("fetch-installers", versions, comment=comment),)
-    if (is_local(last.base) and last.has_apt) or bases.debian_release(last.base):
+    is_glibc_known = last.python or system_of(last.base)
+    is_too_old = is_glibc_known and compare(last.glibc, _OLDEST_GLIBC) < 0
+    if last.has_apt and not is_too_old:
         return Stage(name=INSTALLERS_STAGE, base=last.base, digest=last.digest, steps=steps)
     return Stage(name=INSTALLERS_STAGE, base=recipe.installers_base, steps=steps)
 

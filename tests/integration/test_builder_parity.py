@@ -133,12 +133,10 @@ def test_stock_apptainer_builds_the_same(version, request, project, own, tmp_pat
         assert stock == ours
 
 
-@pytest.mark.parametrize("buildkit", [False, pytest.param(True, marks=pytest.mark.stacks)])
-def test_stock_docker_builds_the_same(buildkit, project, own, dockerd, tmp_path):
-    tag = f"stock-awkward:{int(buildkit)}"
-    options = ["--network=host", "--file=containers/awkward/Dockerfile", f"--tag={tag}"]
-    docker(dockerd, "build", *options, ".", cwd=project, buildkit=buildkit)
-    assert_docker_image_is_right(dockerd, tag, own[1], tmp_path)
+def test_stock_docker_builds_the_same(project, own, dockerd, tmp_path):
+    options = ["--network=host", "--file=containers/awkward/Dockerfile", "--tag=stock-awkward"]
+    docker(dockerd, "build", *options, ".", cwd=project)
+    assert_docker_image_is_right(dockerd, "stock-awkward", own[1], tmp_path)
 
 
 @pytest.mark.stacks

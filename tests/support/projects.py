@@ -139,7 +139,7 @@ def stock_apptainer_build(apptainer, project, variant_id, target, *options):
     """With one user id, as on Frontier."""
     definition = f"containers/{variant_id}/apptainer.def" if variant_id else "apptainer.def"
     argv = ["unshare", "-Ur", apptainer.program, "build", "--force", *options, target, definition]
-    done = subprocess.run(argv, cwd=project, env=apptainer.env, capture_output=True, text=True)
+    done = subprocess.run(argv, cwd=project, env=apptainer.env, capture_output=True, errors="replace")
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return target
 
@@ -149,8 +149,8 @@ def docker_client():
     return shutil.which("docker", path=str(Path(need("dockerd")).parent.parent / "bin")) or need("docker")
 
 
-def docker(address, *argv, cwd=None, buildkit=False, text=True):
-    environ = {**os.environ, "DOCKER_HOST": address, "DOCKER_BUILDKIT": str(int(buildkit))}
+def docker(address, *argv, cwd=None, text=True):
+    environ = {**os.environ, "DOCKER_HOST": address, "DOCKER_BUILDKIT": "1"}
     done = subprocess.run(
         [docker_client(), *map(str, argv)], cwd=cwd, env=environ, capture_output=True, text=text
     )

@@ -11,6 +11,7 @@ from typing import Literal
 
 from orchestrator.commands import cache_limit
 from orchestrator.engines.apptainer import rootless
+from orchestrator.engines.stock import privilege
 from orchestrator.errors import HostError
 from orchestrator.facts.versions import numbers
 from orchestrator.host import disk_usage, files, gpus, process
@@ -56,6 +57,7 @@ def _apptainer(host: Host) -> Iterator[Finding]:
     yield info(f"{found.program.name} {found.version}, at {found.program}")
     if numbers(found.version) < _OLDEST_APPTAINER:
         yield warning("it is older than 1.2", "set ORCH_APPTAINER to a newer one")
+    yield _stock_builder(found)
     if "--userns" in found.exec_flags:
         yield info("root lacks capabilities here, so wrappers and jobs need APPTAINER_USERNS=1")
     for name in sorted(host.environ):
@@ -70,6 +72,7 @@ def _apptainer(host: Host) -> Iterator[Finding]:
 
 def _docker(host: Host) -> Iterator[Finding]:
     from orchestrator.engines.docker.client import connected
+    from orchestrator.engines.stock.docker import client_with_mounts
 
     try:
         with connected(host) as client:
@@ -79,6 +82,19 @@ def _docker(host: Host) -> Iterator[Finding]:
         return
     podman = any("Podman" in component["Name"] for component in reply.get("Components", ()))
     yield info(f"{'Podman' if podman else 'Docker'} {reply['Version']}")
+    try:
+        with connected(host) as client:
+            client_with_mounts(client, host)
+    except HostError as error:
+        yield info(f"{error.message}; only --builder stock needs it", error.fix)
+
+
+def _stock_builder(runtime: Apptainer) -> Finding:
+    subject = "--builder stock and definition files"
+    try:
+        return info(f"{subject} build {privilege.choose(runtime).value}")
+    except HostError as error:
+        return warning(f"{subject} cannot be used: {error.message}", error.fix)
 
 
 def _rootless(host: Host) -> Iterator[Finding]:

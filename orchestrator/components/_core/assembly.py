@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from orchestrator.components._core import base_image, system_packages
+from orchestrator.components._core import activation, base_image, system_packages
 from orchestrator.components._core.stack import Contribution
 from orchestrator.facts.systems import System, system_of
 from orchestrator.model.base import BasePython
@@ -23,11 +23,13 @@ T = TypeVar("T")
 def stage(name: str, base: str, parts: Sequence[Contribution], user: Variant | None = None) -> Stage:
     system = system_of(base)
     python, has_apt = (base_image.python_of(user), base_image.has_apt(user, base)) if user else (None, True)
-    if user and not has_apt and any(part.apt or part.optional_apt for part in parts):
-        others = (replace(part, apt=(), optional_apt=()) for part in parts)
-        parts = [system_packages.from_conda(user, parts), *others]
-    steps = (*_stack_steps(parts, user, system), *(_user_steps(user, parts) if user else ()))
-    plain = Stage(name=name, base=base, steps=steps, python=python, has_apt=has_apt)
+    parts = system_packages.substituted(parts, base, user)
+    steps = list(_stack_steps(parts, user, system))
+    if user:
+        steps += _user_variables(user)
+        steps += activation.steps_after(steps, user)
+        steps += _user_steps(user, parts)
+    plain = Stage(name=name, base=base, steps=tuple(steps), python=python, has_apt=has_apt)
     # Only the base's own Python needs its exact glibc. For the others, a lower bound keeps locks portable.
     system = base_image.system(user, base) if user and python else system
     return replace(plain, glibc=system.glibc) if system else plain
@@ -86,11 +88,14 @@ def _apt_steps(contributions: Sequence[Contribution], system: System | None) -> 
         )
 
 
-def _user_steps(user: Variant, contributions: Sequence[Contribution]) -> Iterator[Step]:
+def _user_variables(user: Variant) -> Iterator[Env]:
     yield from (
         replace(first, comment="Set the variables under `env` in the matrix.") for first in user.env[:1]
     )
     yield from user.env[1:]
+
+
+def _user_steps(user: Variant, contributions: Sequence[Contribution]) -> Iterator[Step]:
     if user.apt:
         yield Apt(user.apt, comment="Install the packages under `apt` in the matrix.")
     yield from user.wheel_directories

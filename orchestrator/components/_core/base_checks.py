@@ -108,7 +108,8 @@ def _check_python(stack: Stack, parts: Mapping[str, Contribution], python: BaseP
         )
     needing = [stack.title(name) for name, part in parts.items() if part.conda]
     needing += ["the list under 'conda'"] if variant.conda else []
-    if not base_image.has_apt(variant, "") and system_packages.from_conda(variant, parts.values()).conda:
+    substituted = system_packages.substituted(list(parts.values()), variant.base or "", variant)
+    if not needing and any(part.conda for part in substituted):
         needing.append("the libraries that the base lacks")
     if needing and not stack.may_create_prefix:
         message = f"has an environment in {PREFIX}, which the conda packages for {needing[0]} would replace"

@@ -1,11 +1,13 @@
-"""Takes the components' system packages from conda-forge, for a base that has no apt."""
+"""Takes the components' system packages from conda-forge, for a base whose apt cannot install them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
+from orchestrator.components._core import base_image
 from orchestrator.components._core.stack import Contribution
-from orchestrator.facts.systems import substitutes
+from orchestrator.facts.systems import substitutes, system_of
 from orchestrator.model.recipe import Script
 from orchestrator.model.variant import Variant
 
@@ -16,11 +18,40 @@ def missing(variant: Variant, parts: Iterable[Contribution]) -> list[str]:
     return sorted({name for part in parts for name in (*part.apt, *part.optional_apt)} - set(has))
 
 
-def from_conda(variant: Variant, parts: Iterable[Contribution]) -> Contribution:
-    found = [substitutes()[name] for name in missing(variant, parts) if name in substitutes()]
-    comment = "The base has no apt. Make conda-forge's copies of the libraries that it lacks available."
-    libraries = tuple(each.file for each in found if each.is_library)
+def substituted(parts: Sequence[Contribution], base: str, variant: Variant | None) -> list[Contribution]:
+    """Return the parts, with conda-forge's packages in place of those that the base's apt cannot install."""
+    wanted = {name for part in parts for name in (*part.apt, *part.optional_apt)}
+    if variant and not base_image.has_apt(variant, base):
+        unavailable = wanted
+        needed = missing(variant, parts)
+    else:
+        unavailable = wanted & set(_lacking(base, variant))
+        needed = sorted(unavailable)
+    if not unavailable:
+        return list(parts)
+    remaining = (
+        replace(
+            part,
+            apt=tuple(name for name in part.apt if name not in unavailable),
+            optional_apt=tuple(name for name in part.optional_apt if name not in unavailable),
+        )
+        for part in parts
+    )
+    return [_from_conda(needed), *remaining]
+
+
+def _lacking(base: str, variant: Variant | None) -> tuple[str, ...]:
+    system = system_of(base)
+    if not system and variant and variant.base_contents:
+        system = system_of(variant.base_contents.system.lower().replace(" ", ":"))
+    return system.lacks if system else ()
+
+
+def _from_conda(names: Iterable[str]) -> Contribution:
+    packages = [substitutes()[name] for name in names if name in substitutes()]
+    comment = "Make conda-forge's copies of the libraries that the base cannot install available."
+    libraries = tuple(package.file for package in packages if package.is_library)
     return Contribution(
-        conda=tuple(each.conda for each in found),
+        conda=tuple(package.conda for package in packages),
         finish=(Script("link-libraries", libraries, comment=comment),),
     )

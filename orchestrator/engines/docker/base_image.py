@@ -102,5 +102,6 @@ def _variables(root: Path) -> dict[str, str]:
 def _import_tar(
     path: Path, tag: str, changes: list[str], request: BuildRequest, client: docker.APIClient
 ) -> None:
-    answer = client.import_image(str(path), repository=CACHE_REPOSITORY, tag=tag, changes=changes or None)
+    # Podman 4 ignores a tag that is given by itself.
+    answer = client.import_image(str(path), repository=f"{CACHE_REPOSITORY}:{tag}", changes=changes or None)
     follow(map(json.loads, answer.splitlines()), request.task)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,7 +30,8 @@ def is_present(artifact: Artifact, host: Host) -> bool:
         return image_id(client, artifact.location) == artifact.digest
 
 
-def build(order: BuildRequest) -> BuildResult:
+def build(order: BuildRequest) -> tuple[BuildResult, dict[str, str]]:
+    """Return the image, and its variables without those of conda's activation, which a SIF sets itself."""
     with connected(order.host) as client, order.host.using_downloads():
         remove_leftovers(client)
         network = order.network or default_network(client, order)
@@ -38,10 +40,11 @@ def build(order: BuildRequest) -> BuildResult:
         variables = (step for step in order.recipe.stages[-1].steps if isinstance(step, Env))
         env = shell.resolved(variables, {"PATH": DEFAULT_PATH} | variables_of(builder.config.get("Env")))
         repository = f"orch/{order.image}"
-        digest = builder.finish(repository, order.id, env, dict(order.recipe.labels))
+        activated = builder.activated(env) if shell.has_activation(order.recipe.stages[-1]) else env
+        digest = builder.finish(repository, order.id, activated, dict(order.recipe.labels))
         size = client.inspect_image(digest)["Size"]
     location, timings = f"{repository}:{order.id}", tuple(stages.timings)
-    return BuildResult(location=location, digest=digest, size=size, base=builder.base, steps=timings)
+    return BuildResult(location=location, digest=digest, size=size, base=builder.base, steps=timings), env
 
 
 def default_network(client: docker.APIClient, request: BuildRequest) -> str | None:
@@ -51,7 +54,7 @@ def default_network(client: docker.APIClient, request: BuildRequest) -> str | No
     return "host"
 
 
-def export(image: BuildResult, order: BuildRequest) -> BuildResult:
+def export(image: BuildResult, env: Mapping[str, str], order: BuildRequest) -> BuildResult:
     """Export the image to a SIF, with the packer that the Apptainer engine uses."""
     start = time.monotonic()
     with connected(order.host) as client:
@@ -67,11 +70,7 @@ def export(image: BuildResult, order: BuildRequest) -> BuildResult:
         def pack(stack: contextlib.ExitStack) -> BuildResult:
             cache = LayerCache(order.host, order.task, stack)
             layer = cache.obtain("docker", image.digest, f"export of {image.location}", flatten)
-            exports = [
-                shell.export(Env(*pair))
-                for pair in variables_of(config["Env"]).items()
-                if pair[0].isidentifier()
-            ]
+            exports = [shell.export(Env(name, value)) for name, value in env.items() if name.isidentifier()]
             return write_sif([layer], exports, config.get("Labels") or {}, cache, order)
 
         sif = retry_if_corrupt(order, pack)

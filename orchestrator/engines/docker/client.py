@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -29,7 +30,7 @@ def connected(host: Host) -> Iterator[docker.APIClient]:
     try:
         client = docker.from_env(environment=dict(host.environ), timeout=30).api
     except docker.errors.DockerException as error:
-        reason = "permission denied" if "Permission" in str(error) else "nothing answers there"
+        reason = host.redact(_reason(error))
         fix = "start the daemon, point DOCKER_HOST at one, or use --engine apptainer, which needs none"
         raise HostError(f"cannot reach Docker at {address}: {reason}", fix=fix) from None
     client.timeout = _SILENCE_SECONDS
@@ -44,6 +45,15 @@ def connected(host: Host) -> Iterator[docker.APIClient]:
         raise CommandError("the Docker client failed", output=[str(error)]) from None
     finally:
         client.close()
+
+
+def _reason(error: docker.errors.DockerException) -> str:
+    text = str(error)
+    if "Permission" in text:
+        return "permission denied"
+    if re.search("FileNotFoundError|Connection refused", text):
+        return "nothing answers there"
+    return text
 
 
 def image_id(client: docker.APIClient, name: str) -> str | None:

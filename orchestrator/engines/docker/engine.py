@@ -16,8 +16,8 @@ class DockerEngine:
     def build(self, order: BuildRequest, *, sif: bool) -> tuple[BuildResult, ...]:
         from orchestrator.engines.docker import build
 
-        image = build.build(order)
-        return (image, build.export(image, order)) if sif else (image,)
+        image, env = build.build(order)
+        return (image, build.export(image, env, order)) if sif else (image,)
 
     def is_present(self, artifact: Artifact, host: Host) -> bool:
         from orchestrator.engines.docker import build

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import docker
 
@@ -12,6 +13,8 @@ from orchestrator.host import files
 from orchestrator.host.archive import unpack
 from orchestrator.host.attributes import Attributes
 from orchestrator.host.task import Task
+from orchestrator.model import shell
+from orchestrator.render.dockerfile import ENTRY_POINT
 
 
 def export_files(client: docker.APIClient, container: str, root: Path, name: str, task: Task) -> Attributes:
@@ -30,3 +33,15 @@ def export_files(client: docker.APIClient, container: str, root: Path, name: str
 def variables_of(entries: Iterable[str] | None) -> dict[str, str]:
     """Convert the `Env` list of an image's configuration to a mapping."""
     return {name: value for name, _, value in (entry.partition("=") for entry in entries or ())}
+
+
+def startup_variables(config: Mapping[str, Any], root: Path) -> dict[str, str]:
+    """Return the variables with which an image starts a command, given its configuration and its files."""
+    from orchestrator.audit import opened
+    from orchestrator.audit.image import variables
+
+    values = variables_of(config.get("Env"))
+    if config.get("Entrypoint") != list(ENTRY_POINT):
+        return values
+    with opened(root) as tree:
+        return dict(variables.after(tree, [shell.ACTIVATION], variables.Variables(values)).values)

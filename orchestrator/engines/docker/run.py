@@ -16,7 +16,7 @@ import docker
 from docker.types import DeviceRequest, Mount
 
 from orchestrator.engines.docker.client import connected
-from orchestrator.engines.docker.export import export_files, variables_of
+from orchestrator.engines.docker.export import export_files, startup_variables
 from orchestrator.engines.launch import ISOLATED_HOSTNAME, Bind, ImageFiles, Launch
 from orchestrator.errors import HostError, OrchError
 from orchestrator.host import files, process
@@ -25,6 +25,7 @@ from orchestrator.host.machine import Host
 from orchestrator.host.process import Completed, Log
 from orchestrator.host.task import Task
 from orchestrator.model.artifact import Artifact
+from orchestrator.render.dockerfile import ENTRY_POINT
 
 _SCRATCH = "rw,exec,mode=1777"
 _HOME = "/var/tmp"  # an empty directory that every image has
@@ -129,9 +130,9 @@ class DockerRunner:
                 connected(self.host) as client,
                 self._container(client, Launch(argv=("true",)), {}) as container,
             ):
-                variables = variables_of(client.inspect_container(container)["Config"].get("Env"))
+                config = client.inspect_image(self.artifact.digest)["Config"]
                 export_files(client, container, scratch / "root", self.artifact.location, task)
-            yield ImageFiles(scratch / "root", variables)
+            yield ImageFiles(scratch / "root", startup_variables(config, scratch / "root"))
 
     @contextlib.contextmanager
     def _container(
@@ -150,12 +151,15 @@ class DockerRunner:
             **(gpu_settings(launch.gpus, daemon) if launch.gpus else {}),
         )
         try:
+            argv = launch.argv
+            if client.inspect_image(self.artifact.digest)["Config"].get("Entrypoint") == list(ENTRY_POINT):
+                argv = (*ENTRY_POINT, *argv)
             # Use the image's id, because the tag may have moved. As under Apptainer, the command runs as
             # the caller, who is root to a rootless daemon.
             container = client.create_container(
                 self.artifact.digest,
-                entrypoint=list(launch.argv[:1]),
-                command=list(launch.argv[1:]),
+                entrypoint=list(argv[:1]),
+                command=list(argv[1:]),
                 environment={"USER": self.host.environ.get("USER", "user"), **launch.variables},
                 user="0:0" if daemon.rootless else f"{os.getuid()}:{os.getgid()}",
                 host_config=host_config,

@@ -9,10 +9,11 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shlex
 import socket
 import tarfile
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any
@@ -24,11 +25,13 @@ from orchestrator.engines import build_dir, stages
 from orchestrator.engines.build_dir import BuildStep
 from orchestrator.engines.docker.base_image import obtain_base
 from orchestrator.engines.docker.client import CACHE_REPOSITORY, CACHE_VOLUME, image_id
+from orchestrator.engines.docker.export import variables_of
 from orchestrator.engines.request import BuildRequest
 from orchestrator.host import digests, files
 from orchestrator.host.archive import as_root, unpack
 from orchestrator.host.process import Completed, Deadline
 from orchestrator.host.task import Task
+from orchestrator.model import shell
 from orchestrator.model.recipe import BUILD_DIR, Stage
 
 # This runs a step, and warns of what Docker's layers do not keep. The host's settings are removed
@@ -42,7 +45,7 @@ find / -xdev -type f -links +1 -print0 >$linked 2>/dev/null
     warn "$(xargs -0r sh -c 'find "$@" -type f -links 1' sh <$linked | head -n 1)" \\
         "has other hard links, which Docker leaves unchanged; make the change in the step that links them"
     warn "$(find / -xdev -type s | head -n 1)" "is a socket, which Docker leaves out of the image"
-    warn "$(find /.singularity.d -type f -newer {BUILD_DIR}/step | head -n 1)" \\
+    warn "$(find /.singularity.d -type f -newer {BUILD_DIR}/step ! -path {shell.ACTIVATION} | head -n 1)" \\
         "takes effect only in a SIF, and not in the Docker image"
     rmdir /.singularity.d/env /.singularity.d
 }} 2>/dev/null
@@ -110,6 +113,21 @@ class DockerStageBuilder:
             with spooled(chunks, work, self._request) as stream:
                 unpack(stream, work, job.title, self._request.task.check_cancelled)
             (work / Path(build_dir.OUT).name).rename(into)
+
+    def activated(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Return the image's variables as its conda packages' activation scripts leave them."""
+        report = f"env -0 >{build_dir.OUT}/before; . {shell.ACTIVATION}; env -0 >{build_dir.OUT}/after"
+        assignments = map("=".join, {"HOME": "/root", **env}.items())
+        step = BuildStep(
+            title="variables", script=shlex.join(["env", "-i", *assignments, "sh", "-ec", report])
+        )
+        with files.scratch(self._request.work) as work:
+            self.collect(step, work / "out")
+            before, after = (
+                set((work / "out" / name).read_text("utf-8", "replace").split("\0"))
+                for name in ("before", "after")
+            )
+        return {**env, **variables_of(sorted(after - before))}
 
     def finish(self, repository: str, tag: str, env: dict[str, str], labels: dict[str, str]) -> str:
         """Remove the cache's mount point, and restore the base's entry point and command."""

@@ -39,7 +39,7 @@ rm -f /var/cache/debconf/*-old /var/lib/dpkg/*-old /var/cache/ldconfig/aux-cache
 
 def bootstrap(release: str, host: Host, task: Task) -> Path:
     """Return a tar file of the root file system, and create it on first use."""
-    target = host.home / "bases" / f"debian-{release}.tar"
+    target = _archive(release, host)
     with files.locked(target.with_suffix(".lock"), waiting=task.check_cancelled):
         if not _is_whole(target, host):
             sandbox = rootless.detect(host)
@@ -56,6 +56,23 @@ def bootstrap(release: str, host: Host, task: Task) -> Path:
     return target
 
 
+def missing_for_bootstrap(release: str, host: Host) -> list[str]:
+    """Return what the host lacks for `bootstrap`."""
+    if _is_whole(_archive(release, host), host):
+        return []
+    present = {
+        "apt-get": host.which("apt-get"),
+        "dpkg-deb": host.which("dpkg-deb"),
+        "debian-archive-keyring": os.path.exists(_KEYRING),
+        "a Debian mirror (its own, or ORCH_DEBIAN_MIRROR)": passthrough.debian_mirror(host),
+    }
+    return [name for name, evidence in present.items() if not evidence]
+
+
+def _archive(release: str, host: Host) -> Path:
+    return host.home / "bases" / f"debian-{release}.tar"
+
+
 def _is_whole(target: Path, host: Host) -> bool:
     try:
         return digests.of_file(target, host) == target.with_suffix(".sha256").read_text(errors="replace")
@@ -65,12 +82,8 @@ def _is_whole(target: Path, host: Host) -> bool:
 
 def _download(release: str, state: Path, host: Host, task: Task) -> Path:
     mirror = passthrough.debian_mirror(host)
-    if not (mirror and host.which("apt-get") and host.which("dpkg-deb") and os.path.exists(_KEYRING)):
-        raise HostError(
-            "the registry cannot be reached, and making the base from Debian's packages needs a host with "
-            "apt, debian-archive-keyring and a Debian mirror (its own, or ORCH_DEBIAN_MIRROR)",
-            fix="set https_proxy, or fetch the base on another machine and name its file in 'base:'",
-        )
+    if lacking := missing_for_bootstrap(release, host):
+        raise HostError(f"making a base from Debian's packages needs {', '.join(lacking)}")
     for name in ("archives/partial", "lists/partial", "empty"):
         (state / name).mkdir(parents=True)
     (state / "status").touch()

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from orchestrator.diagnose import diagnose
 from orchestrator.engines.request import BuildRequest
-from orchestrator.engines.rootfs.bootstrap import bootstrap
-from orchestrator.errors import CommandError
+from orchestrator.engines.rootfs.bootstrap import bootstrap, missing_for_bootstrap
+from orchestrator.errors import CommandError, HostError
 from orchestrator.images import bases
 from orchestrator.model.artifact import BOOTSTRAPPED
 
@@ -15,14 +15,30 @@ from orchestrator.model.artifact import BOOTSTRAPPED
 def substitute(base: str, failure: CommandError, order: BuildRequest) -> tuple[Path, str]:
     """Return a root file system of the same Debian release and its description, or raise `failure`."""
     release = bases.debian_release(base)
-    found = diagnose([*failure.output, failure.message])
-    if not (release and found and (found.unreachable or found.kind == "registry-rate-limit")):
+    diagnosis = diagnose([*failure.output, failure.message])
+    if not (release and diagnosis and (diagnosis.unreachable or diagnosis.kind == "registry-rate-limit")):
         raise failure
+    if diagnosis.unreachable:
+        cause = f"the registry of {base} cannot be reached"
+        remedy = "make the registry reachable, as with https_proxy"
+    else:
+        cause = f"the registry of {base} is limiting pulls"
+        remedy = "log in to the registry or wait"
     if not order.may_bootstrap:
-        remedy = "make the registry reachable" if found.unreachable else "log in to the registry or wait"
         failure.fix = f"{remedy}, name a file in 'base:', or leave out --no-bootstrap"
         raise failure
+    fix = f"{remedy}, or fetch the base on another machine and name its file in 'base:'"
+    if lacking := missing_for_bootstrap(release, order.host):
+        order.task.log(
+            f"Debian {release} cannot be bootstrapped instead: this host lacks {', '.join(lacking)}"
+        )
+        failure.fix = fix
+        raise failure
     order.task.log(f"warning: {failure.message}")
-    reason = "cannot be reached" if found.unreachable else "is limiting pulls"
-    order.task.note(f"the registry of {base} {reason}, so Debian {release} is {BOOTSTRAPPED}")
-    return bootstrap(release, order.host, order.task), f"{base}, {BOOTSTRAPPED}"
+    order.task.note(f"{cause}, so Debian {release} is {BOOTSTRAPPED}")
+    try:
+        return bootstrap(release, order.host, order.task), f"{base}, {BOOTSTRAPPED}"
+    except (CommandError, HostError) as error:
+        error.message = f"{cause}, and the base could not be bootstrapped instead: {error.message}"
+        error.fix = f"{fix}; or {error.fix}" if error.fix else fix
+        raise

@@ -20,13 +20,13 @@ def inspect(image: BuildResult, request: BuildRequest) -> ImageSpec:
         return _inspect(image.sif, None, request)
 
     from orchestrator.engines.docker.client import connected
-    from orchestrator.engines.docker.export import export_files, variables_of
+    from orchestrator.engines.docker.export import export_files, startup_variables
     from orchestrator.engines.docker.stage import container
 
     with connected(request.host) as client, files.scratch(request.host.temporary) as work:
         with container(client, image.digest, command=["true"]) as name:
             export_files(client, name, work / "root", image.location, request.task)
-        variables = variables_of(client.inspect_image(image.digest)["Config"].get("Env"))
+        variables = startup_variables(client.inspect_image(image.digest)["Config"], work / "root")
         return _inspect(work / "root", variables, request)
 
 

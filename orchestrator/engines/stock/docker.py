@@ -2,20 +2,36 @@
 
 from __future__ import annotations
 
+import os
+import re
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
+
+import docker
 
 from orchestrator.buildfile.context import copied_files
 from orchestrator.engines.docker.build import default_network
 from orchestrator.engines.docker.client import connected
+from orchestrator.engines.docker.run import Daemon
 from orchestrator.engines.request import BuildRequest, BuildResult
 from orchestrator.errors import HostError
-from orchestrator.host import files, passthrough
+from orchestrator.host import files, passthrough, process
 from orchestrator.host.machine import Host
 from orchestrator.model.build_file import BuildFile
 
+_FIRST_WITHOUT_BUILDKIT = 23  # From this release on, the docker command needs the buildx plugin.
 
-def build(file: BuildFile, request: BuildRequest, *, no_cache: bool) -> BuildResult:
+
+class Client(NamedTuple):
+    """A command that builds Dockerfiles, and the variables that choose its builder."""
+
+    argv: tuple[str, ...]
+    variables: Mapping[str, str]
+
+
+def build(file: BuildFile, request: BuildRequest, command: Client, *, no_cache: bool) -> BuildResult:
     """Build a Dockerfile. The builder is sent only the files that count as the image's inputs."""
     host, tag = request.host, f"orch/{request.image}:{request.id}"
     with connected(host) as client, files.scratch(host.temporary) as work:
@@ -35,8 +51,8 @@ def build(file: BuildFile, request: BuildRequest, *, no_cache: bool) -> BuildRes
         if network := request.network or default_network(client, request):
             options.append(f"--network={network}")
         request.task.step(f"docker build {file.path.name}")
-        argv = [*_client(host), "build", "--force-rm", *options, "context"]
-        done = request.task.run(argv, env={**host.environ, **proxies}, cwd=work)
+        argv = [*command.argv, "build", "--force-rm", *options, "context"]
+        done = request.task.run(argv, env={**host.environ, **proxies, **command.variables}, cwd=work)
         done.check(f"docker build of {file.path.name}")
         image = client.inspect_image(tag)
     return BuildResult(location=tag, digest=image["Id"], size=image["Size"], base="")
@@ -56,12 +72,33 @@ def _copy_context(file: BuildFile, request: BuildRequest, directory: Path) -> No
     (directory / ".dockerignore").unlink(missing_ok=True)  # it has been applied, or another overrides it
 
 
-def _client(host: Host) -> list[str]:
+def default_client(host: Host) -> Client:
     if host.which("docker"):
-        return ["docker"]
+        return Client(("docker",), {})
     if host.which("podman") and "DOCKER_HOST" in host.environ:
-        return ["podman", f"--url={host.environ['DOCKER_HOST']}"]
+        return Client(("podman", f"--url={host.environ['DOCKER_HOST']}"), {})
     raise HostError("building a Dockerfile needs the docker or podman command", fix="put one of them on PATH")
+
+
+def client_with_mounts(daemon: docker.APIClient, host: Host) -> Client:
+    """Return a command that understands `RUN --mount`, which a rendered Dockerfile needs."""
+    if Daemon.of(daemon).podman:  # Its own builder does, and answers the requests for the classic one.
+        return Client(default_client(host).argv, {"DOCKER_BUILDKIT": "0"})
+    for directory in os.get_exec_path(host.environ):
+        if (program := shutil.which("docker", path=directory)) and _has_buildkit(program, host):
+            return Client((program,), {"DOCKER_BUILDKIT": "1"})
+    raise HostError(
+        "the rendered Dockerfile needs BuildKit, and there is no docker command that has it",
+        fix="install Docker's buildx plugin, or leave out --builder stock",
+    )
+
+
+def _has_buildkit(program: str, host: Host) -> bool:
+    answer = process.run([program, "--version"], env=host.environ, capture=True, timeout=60)
+    version = re.match(r"Docker version (\d+)", answer.stdout)
+    if version and int(version[1]) < _FIRST_WITHOUT_BUILDKIT:
+        return True
+    return process.run([program, "buildx", "version"], env=host.environ, timeout=60).status == 0
 
 
 def save(image: BuildResult, archive: Path, request: BuildRequest) -> None:

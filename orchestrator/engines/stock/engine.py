@@ -58,7 +58,7 @@ class StockBuilder:
         except HostError as error:
             error.fix = f"start Docker or Podman, or set DOCKER_HOST; Apptainer cannot build {file.path.name}"
             raise
-        return docker.build(file, request, no_cache=self.no_cache)
+        return docker.build(file, request, docker.default_client(request.host), no_cache=self.no_cache)
 
 
 def _exported(image: BuildResult, request: BuildRequest) -> BuildResult:

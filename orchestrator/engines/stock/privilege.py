@@ -15,6 +15,10 @@ from orchestrator.host.machine import Host
 from orchestrator.tools.apptainer import Apptainer
 
 SUBUID = Path("/etc/subuid")
+NAMESPACE_LIMITS = (
+    Path("/proc/sys/kernel/unprivileged_userns_clone"),
+    Path("/proc/sys/user/max_user_namespaces"),
+)
 _ELSEWHERE = "or build on another machine and deploy the image"
 
 
@@ -23,6 +27,7 @@ class Privilege(enum.Enum):
 
     ROOT = "as root"
     USER_NAMESPACE = "in a user namespace"
+    ONE_ID = "in a user namespace with one user ID"
     FAKEROOT_COMMAND = "with the setuid starter and the fakeroot command"
     PROOT = "with proot, which cannot run a def's %pre or %setup"
 
@@ -30,8 +35,8 @@ class Privilege(enum.Enum):
     def options(self) -> tuple[str, ...]:
         if self is Privilege.USER_NAMESPACE:
             return ("--fakeroot",)
-        # For a user who is listed in /etc/subuid, Apptainer would insist on a user namespace.
-        if self is Privilege.FAKEROOT_COMMAND:
+        # For a user who is listed in /etc/subuid, Apptainer would insist on mapping that range.
+        if self in (Privilege.ONE_ID, Privilege.FAKEROOT_COMMAND):
             return ("--fakeroot", "--ignore-subuid")
         return ()  # SingularityCE uses proot only without --fakeroot.
 
@@ -41,7 +46,7 @@ def choose(runtime: Apptainer) -> Privilege:
     if os.geteuid() == 0:
         return Privilege.ROOT
     host = Host(runtime.env)
-    if _is_singularity(runtime):
+    if "apptainer version" not in _answer(runtime, "--version"):  # Apptainer is `singularity` too.
         if _has_subordinate_ids() and _has_user_namespaces():
             return Privilege.USER_NAMESPACE
         if host.which("proot"):
@@ -50,9 +55,11 @@ def choose(runtime: Apptainer) -> Privilege:
             f"without user namespaces and a range in {SUBUID}, SingularityCE needs proot to build a def",
             fix=f"put proot on PATH (on LUMI: module load CrayEnv PRoot), {_ELSEWHERE}",
         )
+    is_setuid = "_SUID_INSTALL=1" in _answer(runtime, "buildcfg")
     if _has_user_namespaces():
-        return Privilege.USER_NAMESPACE
-    if not any(runtime.program.resolve().parent.parent.glob("lib*/apptainer/bin/starter-suid")):
+        can_map_range = _has_subordinate_ids() and (is_setuid or host.which("newuidmap"))
+        return Privilege.USER_NAMESPACE if can_map_range else Privilege.ONE_ID
+    if not is_setuid:
         raise HostError(
             f"user namespaces are off, and {runtime.program} is not a setuid installation",
             fix=f"name a setuid Apptainer in ORCH_APPTAINER, {_ELSEWHERE}",
@@ -65,10 +72,8 @@ def choose(runtime: Apptainer) -> Privilege:
     return Privilege.FAKEROOT_COMMAND
 
 
-def _is_singularity(runtime: Apptainer) -> bool:
-    """Ask the program, because Apptainer also installs itself as `singularity`."""
-    answer = process.run([runtime.program, "--version"], env=runtime.env, timeout=60)
-    return not any("apptainer version" in line for line in answer.output)
+def _answer(runtime: Apptainer, question: str) -> str:
+    return process.run([runtime.program, question], env=runtime.env, capture=True, timeout=60).stdout
 
 
 def _has_subordinate_ids() -> bool:
@@ -80,6 +85,5 @@ def _has_subordinate_ids() -> bool:
 
 def _has_user_namespaces() -> bool:
     """Return whether the kernel allows them. A packaged runtime has a profile that satisfies AppArmor."""
-    limits = ("kernel/unprivileged_userns_clone", "user/max_user_namespaces")
     is_compiled_in = Path("/proc/self/ns/user").exists()
-    return is_compiled_in and all(files.text_or_nothing(Path("/proc/sys", name)) != "0" for name in limits)
+    return is_compiled_in and all(files.text_or_nothing(limit) != "0" for limit in NAMESPACE_LIMITS)

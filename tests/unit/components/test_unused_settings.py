@@ -13,7 +13,7 @@ from tests.support.variants import load_one
         ("matrix: {pyhton: 3.12}", "did you mean 'python'?"),
         ("matrix: {python: 3.12, tensorflow2: 2.18.0}", "did you mean 'tensorflow'?"),
         ("matrix: {python: 3.12}, from: {cuda: nvidia}", "the image has no CUDA"),
-        ("matrix: {rocm: 6.2.4}, from: {rocm: amd}, base: 'ubuntu:26.04'", "AMD's packages for 'jammy'"),
+        ("matrix: {rocm: 6.2.4}, from: {rocm: amd}, base: 'example.org/lab:1'", "AMD's packages for 'jammy'"),
         ("matrix: {python: 3.12, pytoch: 2.5.0}, env: {A: '${{ pytoch }}'}", None),
         ("matrix: {python: 3.12, seed: [1], model: [small]}", None),
         ("matrix: {rocm: 6.2.4}, from: {rocm: amd}, base: 'ubuntu:24.04'", None),

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from orchestrator import components, lock, matrix
 from orchestrator.build.digest import inputs_of
 from orchestrator.model import scripts
-from orchestrator.model.recipe import Copy, Env, Recipe, Run, Stage
+from orchestrator.model.recipe import Env, Recipe, Run, Stage
 from orchestrator.render import tree
 from orchestrator.render.definition import definition
 from orchestrator.render.dockerfile import dockerfile
@@ -90,7 +90,8 @@ def test_a_command_reaches_its_shell_unchanged_from_a_dockerfile(text):
     rendered = dockerfile("a", recipe(Run(text)), Path())
     lines = [line for line in rendered.split("\n") if line.strip()[:1] not in "#"]
     instructions = re.sub(r"\\[ \t]*\n", "", "\n".join(lines)).split("\n")
-    (run,) = [line[4:] for line in instructions[:-1] if line.startswith("RUN ")]
+    (run,) = [line for line in instructions[:-1] if line.startswith("RUN ")]
+    run = re.sub(r"^RUN (--mount=\S+ +)*(set -e; )?", "", run)
     assert (run, block(text)) in ((text.strip(), None), ("/bin/sh -e /.orch/run-1.sh", text))
 
 
@@ -156,15 +157,6 @@ def test_comments_are_not_part_of_the_digest(host):
     reworded = replace(pinned, stages=(replace(stage, steps=steps),))
     assert dockerfile("a", reworded, REPOSITORY) != dockerfile("a", pinned, REPOSITORY)
     assert inputs_of(variant, reworded, host) == inputs_of(variant, pinned, host)
-
-
-def test_a_def_copies_with_files_unless_that_would_change_the_copy(tmp_path):
-    for name in ("plain", "linked"):
-        (tmp_path / name).mkdir()
-    (tmp_path / "linked/link").symlink_to("elsewhere")
-    found = sections(definition("a", recipe(Copy("plain", "/a"), Copy("linked", "/b")), tmp_path))
-    assert "plain /.orch/" in found["%files"] and "linked" not in found["%files"]
-    assert "-- linked " in found["%setup"] and "plain" not in found["%setup"]
 
 
 def test_render_replaces_the_old_names_and_writes_only_the_scripts_in_use(orch, tmp_path):
