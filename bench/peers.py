@@ -122,7 +122,7 @@ def docker_then_convert(ground):
         docker = (docker_client(), "--host", daemon.address)
         ground.timed(*docker, "import", ground.base.with_suffix(".tar"), "bench-base")
         seconds = ground.timed(
-            *docker, "build", "--network=host", "--tag=bench", directory, env={"DOCKER_BUILDKIT": "1"}
+            *docker, "build", "--network=host", "--tag=bench", directory, env={"DOCKER_BUILDKIT": "0"}
         )
         seconds += ground.timed(*docker, "save", "--output", directory / "image.tar", "bench")
     convert = (ground.apptainer.program, "build", "--disable-cache")

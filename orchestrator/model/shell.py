@@ -40,6 +40,7 @@ from orchestrator.model.uv_commands import (
     install_compiled,
     install_packages,
     install_project,
+    python_of,
 )
 
 INSTALLERS_STAGE = "installers"
@@ -204,7 +205,7 @@ def _conda(step: Conda, file: str, stage: Stage, prefix: str = PREFIX) -> Comman
         for script in stage.steps:
             if isinstance(script, Script) and script.name == HOST_LIBRARIES_STEP:
                 wanted = (f"--wanted={name}" for name in names if f"--package={name}" not in script.arguments)
-                python = (f"{PREFIX}/bin/python3", "-IBS")
+                python = (python_of(stage), "-IBS")
                 calls.append((*python, f"{BUILD_DIR}/{script.name}", *script.arguments, *wanted))
                 comment += f"\n{script.comment}"
         comment += "\nfinish-env compiles the bytecode, because a SIF is read-only."

@@ -30,7 +30,7 @@ def test_cholmod_loads_in_any_program_and_is_out_of_pythons_way(rocm_project, ap
 @pytest.mark.stacks
 @pytest.mark.parametrize(
     ("conda", "directory"),
-    [([], "/usr/lib/"), (["zlib"], "/usr/lib/"), (["libopenblas", "libblas"], "/opt/env/lib/")],
+    [([], "/usr/lib/"), (["libopenblas"], "/usr/lib/"), (["libopenblas", "libblas"], "/opt/env/lib/")],
 )
 def test_python_gets_the_blas_that_was_asked_for(conda, directory, orch, base, apptainer, tmp_path):
     image = {"matrix": {"python": "3.11.10", "rocm": "6.1.3"}, "apt": ["libopenblas0-serial"], "conda": conda}

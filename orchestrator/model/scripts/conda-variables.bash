@@ -84,15 +84,16 @@ cat <<'END'
 
 # Apptainer hides the host's variables from this script, except as the lines of __exported_env__.
 # `orch_inherit A B` sets B to the host's A, if it has one.
-orch_newline='
-'
 orch_inherit() {
-    orch_value=$orch_newline${__exported_env__-}
-    case $orch_value in *"$orch_newline$1="*)
-        orch_value=${orch_value#*"$orch_newline$1="}
-        orch_value=${orch_value%%"$orch_newline"*}
-        eval "$2=\$orch_value"
-    esac
+    orch_separators=$IFS
+    IFS='
+'
+    set -f
+    for orch_value in ${__exported_env__-}; do
+        case $orch_value in "$1="*) eval "$2=\${orch_value#*=}" ;; esac
+    done
+    set +f
+    IFS=$orch_separators
 }
 # The values that belong to another conda environment are replaced.
 orch_other=${CONDA_PREFIX:-//}
@@ -122,4 +123,4 @@ for name in $(printf '%s\n' "${!alone[@]}" | LC_ALL=C sort); do
     echo "orch_value=$(quoted "${prepended[$name]-}${alone[$name]}${appended[$name]-}")"
     echo "export $name=\"\${$name$default\$orch_value}\""
 done
-printf '\n%s\n' "unset orch_newline orch_other orch_value"
+printf '\n%s\n' "unset orch_other orch_separators orch_value"

@@ -8,6 +8,7 @@ Python searches /opt/env/lib before the system. So each --package and its depend
 
 import argparse
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -60,6 +61,10 @@ def main() -> None:
     wanted = options.wanted + [name for name in records if COMPILER_RUNTIME.fullmatch(name)]
     for name in sorted(with_dependencies(options.package, records) - with_dependencies(wanted, records)):
         move(records[name])
+    # A BLAS package's files are links to the library that implements it, which may have stayed.
+    for link in PRIVATE.glob("lib/*"):
+        if link.is_symlink() and not link.exists():
+            needed.add(Path(os.readlink(link)).name)
     (PRIVATE / "lib").mkdir(parents=True, exist_ok=True)
     for name in needed:
         if (PREFIX / "lib" / name).exists():
