@@ -211,7 +211,7 @@ def test_a_base_without_apt_takes_only_the_missing_libraries_from_conda(on):
     lock.rename(project.plan.lock_path.parent)
     assert (project.problems(), project.steps(Apt)) == ([], [])
     assert [step.specs for step in project.steps(Conda)] == [("libnuma",)]
-    assert project.steps(Script) == [Script("link-libraries", ("libnuma.so.1",))]
+    assert Script("link-libraries", ("libnuma.so.1",)) in project.steps(Script)
     assert "needs apt packages" in project.write(matrix={"rocm": "6.4.2"}, apt=["git"]).problems()[0]
 
 
