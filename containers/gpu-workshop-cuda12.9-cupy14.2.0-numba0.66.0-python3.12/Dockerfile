@@ -7,33 +7,43 @@
 # To build it without orch, run this in the matrix file's directory:
 #   id=gpu-workshop-cuda12.9-cupy14.2.0-numba0.66.0-python3.12
 #   docker build --file containers/$id/Dockerfile --tag $id .
+# It needs Podman, or BuildKit: the buildx plugin, or DOCKER_BUILDKIT=1 before Docker 23.
 
 ARG BASE=debian:13-slim
+
+# The steps mount these scripts at /.orch, so no layer of the image holds them.
+# You may put a private CA's ca-bundle.pem beside the scripts, and a URL in debian-mirror. The brackets make
+# them optional.
+FROM scratch AS scripts
+COPY containers/scripts/apt-env containers/scripts/apt-install \
+    containers/scripts/apt-use-mirror containers/scripts/build-env \
+    containers/scripts/bytecode.py containers/scripts/conda-urls \
+    containers/scripts/cuda-link containers/scripts/dpkg-single-id \
+    containers/scripts/drop-debug-info containers/scripts/drop-debug-info.py \
+    containers/scripts/fetch-installers containers/scripts/finish-env \
+    containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /
 
 # This stage downloads the installers, uv and micromamba. It is not part of the image.
 FROM ${BASE} AS installers
 SHELL ["/bin/sh", "-ec"]
 
-COPY containers/scripts/apt-env containers/scripts/apt-install \
-    containers/scripts/apt-use-mirror containers/scripts/build-env \
-    containers/scripts/dpkg-single-id containers/scripts/fetch-installers \
-    containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
+# ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
+ARG ORCH_FILES=0509162eafd2
 
 # Download these versions to /installers. py-rattler is the conda client that gets micromamba.
-RUN /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
+RUN --mount=type=bind,from=scripts,target=/.orch,rw \
+    /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
+
+# The later steps mount the installers together with the scripts.
+FROM scripts AS helpers
+COPY --from=installers /installers /
 
 # This stage is the image.
 FROM ${BASE}
 SHELL ["/bin/sh", "-ec"]
 
-# Build helpers go in /.orch, which is removed at the end.
-# The names with brackets are optional: a private CA bundle and a Debian mirror's URL.
-COPY containers/scripts/build-env containers/scripts/bytecode.py \
-    containers/scripts/conda-urls containers/scripts/cuda-link \
-    containers/scripts/drop-debug-info containers/scripts/drop-debug-info.py \
-    containers/scripts/finish-env containers/scripts/ca-bundle.pe[m] \
-    containers/scripts/debian-mirro[r] /.orch/
-COPY --from=installers /installers /.orch
+# ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
+ARG ORCH_FILES=64e5eb55e9fc
 
 # Use the environment in /opt/env. Ignore ~/.local, because Apptainer mounts the user's home.
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"
@@ -44,8 +54,10 @@ ENV PYTHONNOUSERSITE="1"
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
 # finish-env compiles the bytecode, because a SIF is read-only.
 # drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
-COPY containers/gpu-workshop-cuda12.9-cupy14.2.0-numba0.66.0-python3.12/conda-explicit.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=753f8336fc23
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/gpu-workshop-cuda12.9-cupy14.2.0-numba0.66.0-python3.12/conda-explicit.txt,target=/.orch/conda-explicit.txt \
+    . /.orch/build-env \
     && /.orch/conda-urls </.orch/conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
@@ -55,13 +67,16 @@ RUN . /.orch/build-env \
 # Install Python packages: cuda-toolkit==12.9.2.0 cupy-cuda12x==14.2.0 numba==0.66.0 numba-cuda==0.30.4
 # cuda-bindings==12.9.11
 # requirements.txt pins these and their dependencies by hash.
-COPY containers/gpu-workshop-cuda12.9-cupy14.2.0-numba0.66.0-python3.12/requirements.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=68b828910726
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/gpu-workshop-cuda12.9-cupy14.2.0-numba0.66.0-python3.12/requirements.txt,target=/.orch/requirements.txt \
+    . /.orch/build-env \
     && uv pip install --python /opt/env --require-hashes --no-deps -r /.orch/requirements.txt \
     && /.orch/finish-env
 
 # Link the CUDA packages into /usr/local/cuda, where frameworks look for a toolkit.
-RUN /.orch/cuda-link
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/cuda-link
 
 # Tell programs where the CUDA toolkit is.
 ENV CUDA_HOME="/usr/local/cuda"
@@ -71,12 +86,14 @@ ENV PATH="${PATH:+$PATH:}/usr/local/cuda/bin"
 
 # Install Python packages: jupyterlab==4.7.0 scipy==1.18.1 astropy==8.0.3 matplotlib==3.11.2
 # requirements-extra.txt pins these and their dependencies by hash.
-COPY containers/gpu-workshop-cuda12.9-cupy14.2.0-numba0.66.0-python3.12/requirements-extra.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=c28c4b8c8305
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/gpu-workshop-cuda12.9-cupy14.2.0-numba0.66.0-python3.12/requirements-extra.txt,target=/.orch/requirements-extra.txt \
+    . /.orch/build-env \
     && uv pip install --python /opt/env --require-hashes --no-deps -r /.orch/requirements-extra.txt \
     && /.orch/finish-env
 
-# Remove the build helpers.
+# Remove the empty mount point, which Docker may leave behind.
 RUN rm -rf /.orch
 
 LABEL org.opencontainers.image.title="gpu-workshop"

@@ -6,33 +6,43 @@
 # To build it without orch, run this in the matrix file's directory:
 #   id=jax-cuda-cuda13.0-jax0.12.1-python3.13
 #   docker build --file containers/$id/Dockerfile --tag $id .
+# It needs Podman, or BuildKit: the buildx plugin, or DOCKER_BUILDKIT=1 before Docker 23.
 
 ARG BASE=debian:13-slim
+
+# The steps mount these scripts at /.orch, so no layer of the image holds them.
+# You may put a private CA's ca-bundle.pem beside the scripts, and a URL in debian-mirror. The brackets make
+# them optional.
+FROM scratch AS scripts
+COPY containers/scripts/apt-env containers/scripts/apt-install \
+    containers/scripts/apt-use-mirror containers/scripts/build-env \
+    containers/scripts/bytecode.py containers/scripts/conda-urls \
+    containers/scripts/cuda-link containers/scripts/dpkg-single-id \
+    containers/scripts/drop-debug-info containers/scripts/drop-debug-info.py \
+    containers/scripts/fetch-installers containers/scripts/finish-env \
+    containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /
 
 # This stage downloads the installers, uv and micromamba. It is not part of the image.
 FROM ${BASE} AS installers
 SHELL ["/bin/sh", "-ec"]
 
-COPY containers/scripts/apt-env containers/scripts/apt-install \
-    containers/scripts/apt-use-mirror containers/scripts/build-env \
-    containers/scripts/dpkg-single-id containers/scripts/fetch-installers \
-    containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
+# ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
+ARG ORCH_FILES=0509162eafd2
 
 # Download these versions to /installers. py-rattler is the conda client that gets micromamba.
-RUN /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
+RUN --mount=type=bind,from=scripts,target=/.orch,rw \
+    /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
+
+# The later steps mount the installers together with the scripts.
+FROM scripts AS helpers
+COPY --from=installers /installers /
 
 # This stage is the image.
 FROM ${BASE}
 SHELL ["/bin/sh", "-ec"]
 
-# Build helpers go in /.orch, which is removed at the end.
-# The names with brackets are optional: a private CA bundle and a Debian mirror's URL.
-COPY containers/scripts/build-env containers/scripts/bytecode.py \
-    containers/scripts/conda-urls containers/scripts/cuda-link \
-    containers/scripts/drop-debug-info containers/scripts/drop-debug-info.py \
-    containers/scripts/finish-env containers/scripts/ca-bundle.pe[m] \
-    containers/scripts/debian-mirro[r] /.orch/
-COPY --from=installers /installers /.orch
+# ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
+ARG ORCH_FILES=64e5eb55e9fc
 
 # Use the environment in /opt/env. Ignore ~/.local, because Apptainer mounts the user's home.
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"
@@ -43,8 +53,10 @@ ENV PYTHONNOUSERSITE="1"
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
 # finish-env compiles the bytecode, because a SIF is read-only.
 # drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
-COPY containers/jax-cuda-cuda13.0-jax0.12.1-python3.13/conda-explicit.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=72de4637de42
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/jax-cuda-cuda13.0-jax0.12.1-python3.13/conda-explicit.txt,target=/.orch/conda-explicit.txt \
+    . /.orch/build-env \
     && /.orch/conda-urls </.orch/conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
@@ -55,13 +67,16 @@ RUN . /.orch/build-env \
 # numpy==2.5.5 scipy==1.18.1 jax==0.12.1 jaxlib==0.12.1 jax-cuda13-plugin==0.12.1 nvidia-cuda-nvcc==13.5.37
 # nvidia-nvshmem-cu13==3.9.1
 # requirements.txt pins these and their dependencies by hash.
-COPY containers/jax-cuda-cuda13.0-jax0.12.1-python3.13/requirements.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=1da01961f725
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/jax-cuda-cuda13.0-jax0.12.1-python3.13/requirements.txt,target=/.orch/requirements.txt \
+    . /.orch/build-env \
     && uv pip install --python /opt/env --require-hashes --no-deps -r /.orch/requirements.txt \
     && /.orch/finish-env
 
 # Link the CUDA packages into /usr/local/cuda, where frameworks look for a toolkit.
-RUN /.orch/cuda-link
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/cuda-link
 
 # Tell programs where the CUDA toolkit is.
 ENV CUDA_HOME="/usr/local/cuda"
@@ -72,7 +87,7 @@ ENV PATH="${PATH:+$PATH:}/usr/local/cuda/bin"
 # Tell JAX where the CUDA toolkit is.
 ENV CUDA_ROOT="/usr/local/cuda"
 
-# Remove the build helpers.
+# Remove the empty mount point, which Docker may leave behind.
 RUN rm -rf /.orch
 
 LABEL org.opencontainers.image.title="jax-cuda"

@@ -5,21 +5,39 @@
 # To build it without orch, run this in the matrix file's directory:
 #   id=jax-rocm-bundled-jax0.4.35-python3.11.10-rocm6.4.2
 #   docker build --file containers/$id/Dockerfile --tag $id .
+# It needs Podman, or BuildKit: the buildx plugin, or DOCKER_BUILDKIT=1 before Docker 23.
 
-ARG INSTALLERS_BASE=debian:13-slim
 ARG BASE=ubuntu:24.04
 
-# This stage downloads the installers, uv and micromamba. It is not part of the image.
-FROM ${INSTALLERS_BASE} AS installers
-SHELL ["/bin/sh", "-ec"]
-
+# The steps mount these scripts at /.orch, so no layer of the image holds them.
+# You may put a private CA's ca-bundle.pem beside the scripts, and a URL in debian-mirror. The brackets make
+# them optional.
+FROM scratch AS scripts
 COPY containers/scripts/apt-env containers/scripts/apt-install \
     containers/scripts/apt-use-mirror containers/scripts/build-env \
-    containers/scripts/dpkg-single-id containers/scripts/fetch-installers \
-    containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
+    containers/scripts/bytecode.py containers/scripts/conda-urls \
+    containers/scripts/dpkg-single-id containers/scripts/drop-debug-info \
+    containers/scripts/drop-debug-info.py containers/scripts/fetch-installers \
+    containers/scripts/finish-env containers/scripts/jax-unfuse-convolutions \
+    containers/scripts/rocm-install containers/scripts/ca-bundle.pe[m] \
+    containers/scripts/debian-mirro[r] /
+
+# This stage downloads the installers, uv and micromamba. It is not part of the image.
+FROM ${BASE} AS installers
+USER root
+WORKDIR /
+SHELL ["/bin/sh", "-ec"]
+
+# ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
+ARG ORCH_FILES=0509162eafd2
 
 # Download these versions to /installers. py-rattler is the conda client that gets micromamba.
-RUN /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
+RUN --mount=type=bind,from=scripts,target=/.orch,rw \
+    /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
+
+# The later steps mount the installers together with the scripts.
+FROM scripts AS helpers
+COPY --from=installers /installers /
 
 # This stage is the image.
 FROM ${BASE}
@@ -27,28 +45,22 @@ USER root
 WORKDIR /
 SHELL ["/bin/sh", "-ec"]
 
-# Build helpers go in /.orch, which is removed at the end.
-# The names with brackets are optional: a private CA bundle and a Debian mirror's URL.
-COPY containers/scripts/apt-env containers/scripts/apt-install \
-    containers/scripts/apt-use-mirror containers/scripts/build-env \
-    containers/scripts/bytecode.py containers/scripts/conda-urls \
-    containers/scripts/dpkg-single-id containers/scripts/drop-debug-info \
-    containers/scripts/drop-debug-info.py containers/scripts/finish-env \
-    containers/scripts/jax-unfuse-convolutions containers/scripts/rocm-install \
-    containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
-COPY --from=installers /installers /.orch
+# ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
+ARG ORCH_FILES=61a6c4803957
 
 # Use the environment in /opt/env. Ignore ~/.local, because Apptainer mounts the user's home.
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"
 ENV PYTHONNOUSERSITE="1"
 
 # Install ROCm 6.4.2 from AMD's apt repository.
-RUN /.orch/rocm-install --repository=https://repo.radeon.com/rocm --version=6.4.2 --suite=noble \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/rocm-install --repository=https://repo.radeon.com/rocm --version=6.4.2 --suite=noble \
         --keep-gpus=gfx90a hip-runtime-amd hipblas hipblaslt hipfft hipsolver hipsparse miopen-hip \
         rccl rocblas rocm-device-libs rocm-llvm rocrand rocsolver roctracer
 
 # Install the system packages that ROCm needs.
-RUN . /.orch/apt-env \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    . /.orch/apt-env \
     && apt-get update -o pkgCacheFile::Generate=false \
     && apt-get install -y --no-install-recommends libatomic1 libcurl4 libdrm-amdgpu1 libdrm2 libdw1 \
         libelf1 libnuma1 libstdc++6 libtinfo6 libxml2 libzstd1 zlib1g
@@ -58,8 +70,10 @@ RUN . /.orch/apt-env \
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
 # finish-env compiles the bytecode, because a SIF is read-only.
 # drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
-COPY containers/jax-rocm-bundled-jax0.4.35-python3.11.10-rocm6.4.2/conda-explicit.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=dd405d90d05a
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/jax-rocm-bundled-jax0.4.35-python3.11.10-rocm6.4.2/conda-explicit.txt,target=/.orch/conda-explicit.txt \
+    . /.orch/build-env \
     && /.orch/conda-urls </.orch/conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
@@ -69,8 +83,10 @@ RUN . /.orch/build-env \
 # Install Python packages: numpy==2.4.6 scipy==1.17.1 jax==0.4.35 jaxlib==0.4.35 jax-rocm60-plugin==0.4.35
 # jax-rocm60-pjrt==0.4.35
 # requirements.txt pins these and their dependencies by hash.
-COPY containers/jax-rocm-bundled-jax0.4.35-python3.11.10-rocm6.4.2/requirements.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=dd020a5f1ecf
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/jax-rocm-bundled-jax0.4.35-python3.11.10-rocm6.4.2/requirements.txt,target=/.orch/requirements.txt \
+    . /.orch/build-env \
     && uv pip install --python /opt/env --require-hashes --no-deps -r /.orch/requirements.txt \
     && /.orch/finish-env
 
@@ -81,9 +97,10 @@ ENV LD_LIBRARY_PATH="/opt/rocm/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 ENV PATH="${PATH:+$PATH:}/opt/rocm/bin"
 
 # Turn off an XLA pass that makes scaled convolutions wrong on ROCm 6.
-RUN /.orch/jax-unfuse-convolutions
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/jax-unfuse-convolutions
 
-# Remove the build helpers.
+# Remove the empty mount point, which Docker may leave behind.
 RUN rm -rf /.orch
 
 LABEL org.opencontainers.image.title="jax-rocm-bundled"

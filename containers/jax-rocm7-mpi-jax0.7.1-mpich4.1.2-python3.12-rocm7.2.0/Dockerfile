@@ -8,41 +8,53 @@
 # To build it without orch, run this in the matrix file's directory:
 #   id=jax-rocm7-mpi-jax0.7.1-mpich4.1.2-python3.12-rocm7.2.0
 #   docker build --file containers/$id/Dockerfile --tag $id .
+# It needs Podman, or BuildKit: the buildx plugin, or DOCKER_BUILDKIT=1 before Docker 23.
 
 ARG BASE=debian:13-slim
+
+# The steps mount these scripts at /.orch, so no layer of the image holds them.
+# You may put a private CA's ca-bundle.pem beside the scripts, and a URL in debian-mirror. The brackets make
+# them optional.
+FROM scratch AS scripts
+COPY containers/scripts/apt-env containers/scripts/apt-install \
+    containers/scripts/apt-use-mirror containers/scripts/build-env \
+    containers/scripts/bytecode.py containers/scripts/conda-urls \
+    containers/scripts/conda-variables containers/scripts/conda-variables.bash \
+    containers/scripts/dpkg-single-id containers/scripts/drop-debug-info \
+    containers/scripts/drop-debug-info.py containers/scripts/fetch-installers \
+    containers/scripts/finish-env containers/scripts/host-libraries.py \
+    containers/scripts/mpich-link containers/scripts/ca-bundle.pe[m] \
+    containers/scripts/debian-mirro[r] /
 
 # This stage downloads the installers, uv and micromamba. It is not part of the image.
 FROM ${BASE} AS installers
 SHELL ["/bin/sh", "-ec"]
 
-COPY containers/scripts/apt-env containers/scripts/apt-install \
-    containers/scripts/apt-use-mirror containers/scripts/build-env \
-    containers/scripts/dpkg-single-id containers/scripts/fetch-installers \
-    containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
+# ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
+ARG ORCH_FILES=0509162eafd2
 
 # Download these versions to /installers. py-rattler is the conda client that gets micromamba.
-RUN /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
+RUN --mount=type=bind,from=scripts,target=/.orch,rw \
+    /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
+
+# The later steps mount the installers together with the scripts.
+FROM scripts AS helpers
+COPY --from=installers /installers /
 
 # This stage is the image.
 FROM ${BASE}
 SHELL ["/bin/sh", "-ec"]
 
-# Build helpers go in /.orch, which is removed at the end.
-# The names with brackets are optional: a private CA bundle and a Debian mirror's URL.
-COPY containers/scripts/apt-env containers/scripts/apt-use-mirror \
-    containers/scripts/build-env containers/scripts/bytecode.py \
-    containers/scripts/conda-urls containers/scripts/dpkg-single-id \
-    containers/scripts/drop-debug-info containers/scripts/drop-debug-info.py \
-    containers/scripts/finish-env containers/scripts/mpich-link \
-    containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
-COPY --from=installers /installers /.orch
+# ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
+ARG ORCH_FILES=d72ad5a0da5b
 
 # Use the environment in /opt/env. Ignore ~/.local, because Apptainer mounts the user's home.
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"
 ENV PYTHONNOUSERSITE="1"
 
 # Install the system packages that ROCm needs and libcurl for the host's libfabric.
-RUN . /.orch/apt-env \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    . /.orch/apt-env \
     && apt-get update -o pkgCacheFile::Generate=false \
     && apt-get install -y --no-install-recommends libatomic1 libcurl4 libdrm-amdgpu1 libdrm2 libdw1 \
         libelf1 libgfortran5 libnuma1 libquadmath0 libstdc++-14-dev libstdc++6 libtinfo6 libxml2 \
@@ -51,29 +63,33 @@ RUN . /.orch/apt-env \
 # Create /opt/env from conda-forge: python=3.12.15 libgfortran4=7.5.0 mpich=4.1.2
 # conda-explicit.txt pins these and their dependencies by hash.
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
+# host-libraries.py puts what the host's ROCm links last in the library search.
 # finish-env compiles the bytecode, because a SIF is read-only.
 # drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
-COPY containers/jax-rocm7-mpi-jax0.7.1-mpich4.1.2-python3.12-rocm7.2.0/conda-explicit.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=5a3fcc546424
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/jax-rocm7-mpi-jax0.7.1-mpich4.1.2-python3.12-rocm7.2.0/conda-explicit.txt,target=/.orch/conda-explicit.txt \
+    . /.orch/build-env \
     && /.orch/conda-urls </.orch/conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
+    && /opt/env/bin/python3 -IBS /.orch/host-libraries.py --library=libgfortran.so.4 \
+        --package=libgfortran4 --wanted=python --wanted=mpich \
     && /.orch/finish-env --keep-bytecode \
     && /.orch/drop-debug-info
 
 # Install Python packages: mpi4py==4.1.2 numpy==2.5.5 scipy==1.18.1 jax==0.7.1 jaxlib==0.7.1
 # jax-rocm7-plugin==0.7.1 jax-rocm7-pjrt==0.7.1
 # requirements.txt pins these and their dependencies by hash.
-COPY containers/jax-rocm7-mpi-jax0.7.1-mpich4.1.2-python3.12-rocm7.2.0/requirements.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=5e36ae428a9c
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/jax-rocm7-mpi-jax0.7.1-mpich4.1.2-python3.12-rocm7.2.0/requirements.txt,target=/.orch/requirements.txt \
+    . /.orch/build-env \
     && uv pip install --python /opt/env --require-hashes --no-deps -r /.orch/requirements.txt \
     && /.orch/finish-env
 
 # Create the mount point for the host's ROCm.
 RUN mkdir -p /opt/rocm
-
-# The host's ROCm also links against these libraries, which are in /opt/env.
-RUN ln -s /opt/env/lib/libgfortran.so.4 /usr/local/lib/ && ldconfig
 
 # Tell programs where ROCm's libraries, linker and bitcode are.
 ENV ROCM_PATH="/opt/rocm"
@@ -82,13 +98,23 @@ ENV LD_LIBRARY_PATH="/opt/rocm/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 ENV PATH="${PATH:+$PATH:}/opt/rocm/bin"
 
 # Move MPICH to the end of the library search, so that the host's can replace it.
-RUN /.orch/mpich-link
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/mpich-link
 
 # Make mpi4py leave the search for libmpi to the loader.
 ENV MPI4PY_MPIABI="mpich"
 
-# Remove the build helpers.
+# Save the variables that `conda activate` would set, in /.singularity.d/env/91-conda.sh.
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/conda-variables /opt/env --keep=PYTHONNOUSERSITE --keep=ROCM_PATH --keep=LLVM_PATH \
+        --keep=MPI4PY_MPIABI
+
+# Remove the empty mount point, which Docker may leave behind.
 RUN rm -rf /.orch
+
+# Start every command with the variables that `conda activate` would set.
+ENTRYPOINT ["/bin/sh", "-c", ". /.singularity.d/env/91-conda.sh && exec \"$@\"", "sh"]
+CMD ["bash"]
 
 LABEL org.opencontainers.image.title="jax-rocm7-mpi"
 LABEL org.opencontainers.image.version="jax-rocm7-mpi-jax0.7.1-mpich4.1.2-python3.12-rocm7.2.0"

@@ -5,41 +5,51 @@
 # To build it without orch, run this in the matrix file's directory:
 #   id=pytorch-rocm-python3.13-pytorch2.13.0-rocm7.2.0
 #   docker build --file containers/$id/Dockerfile --tag $id .
+# It needs Podman, or BuildKit: the buildx plugin, or DOCKER_BUILDKIT=1 before Docker 23.
 
 ARG BASE=debian:13-slim
+
+# The steps mount these scripts at /.orch, so no layer of the image holds them.
+# You may put a private CA's ca-bundle.pem beside the scripts, and a URL in debian-mirror. The brackets make
+# them optional.
+FROM scratch AS scripts
+COPY containers/scripts/apt-env containers/scripts/apt-install \
+    containers/scripts/apt-use-mirror containers/scripts/build-env \
+    containers/scripts/bytecode.py containers/scripts/conda-urls \
+    containers/scripts/dpkg-single-id containers/scripts/drop-build-times.py \
+    containers/scripts/drop-debug-info containers/scripts/drop-debug-info.py \
+    containers/scripts/fetch-installers containers/scripts/finish-env \
+    containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /
 
 # This stage downloads the installers, uv and micromamba. It is not part of the image.
 FROM ${BASE} AS installers
 SHELL ["/bin/sh", "-ec"]
 
-COPY containers/scripts/apt-env containers/scripts/apt-install \
-    containers/scripts/apt-use-mirror containers/scripts/build-env \
-    containers/scripts/dpkg-single-id containers/scripts/fetch-installers \
-    containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
+# ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
+ARG ORCH_FILES=0509162eafd2
 
 # Download these versions to /installers. py-rattler is the conda client that gets micromamba.
-RUN /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
+RUN --mount=type=bind,from=scripts,target=/.orch,rw \
+    /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
+
+# The later steps mount the installers together with the scripts.
+FROM scripts AS helpers
+COPY --from=installers /installers /
 
 # This stage is the image.
 FROM ${BASE}
 SHELL ["/bin/sh", "-ec"]
 
-# Build helpers go in /.orch, which is removed at the end.
-# The names with brackets are optional: a private CA bundle and a Debian mirror's URL.
-COPY containers/scripts/apt-env containers/scripts/apt-use-mirror \
-    containers/scripts/build-env containers/scripts/bytecode.py \
-    containers/scripts/conda-urls containers/scripts/dpkg-single-id \
-    containers/scripts/drop-build-times.py containers/scripts/drop-debug-info \
-    containers/scripts/drop-debug-info.py containers/scripts/finish-env \
-    containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
-COPY --from=installers /installers /.orch
+# ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
+ARG ORCH_FILES=b5ff824fd7a4
 
 # Use the environment in /opt/env. Ignore ~/.local, because Apptainer mounts the user's home.
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"
 ENV PYTHONNOUSERSITE="1"
 
 # Install the system packages that ROCm needs and the compilers that torch.compile and Triton run.
-RUN . /.orch/apt-env \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    . /.orch/apt-env \
     && apt-get update -o pkgCacheFile::Generate=false \
     && apt-get install -y --no-install-recommends g++ gcc libatomic1 libcurl4 libgfortran5 \
         libnuma-dev libquadmath0 libstdc++-14-dev libzstd1
@@ -49,8 +59,10 @@ RUN . /.orch/apt-env \
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
 # finish-env compiles the bytecode, because a SIF is read-only.
 # drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
-COPY containers/pytorch-rocm-python3.13-pytorch2.13.0-rocm7.2.0/conda-explicit.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=72de4637de42
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/pytorch-rocm-python3.13-pytorch2.13.0-rocm7.2.0/conda-explicit.txt,target=/.orch/conda-explicit.txt \
+    . /.orch/build-env \
     && /.orch/conda-urls </.orch/conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
@@ -59,14 +71,16 @@ RUN . /.orch/build-env \
 
 # Install Python packages: numpy torch==2.13.0+rocm7.2
 # These are not pinned. Run `orch lock` to pin them.
-COPY containers/pytorch-rocm-python3.13-pytorch2.13.0-rocm7.2.0/requirements.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=71ab7558b4b3
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/pytorch-rocm-python3.13-pytorch2.13.0-rocm7.2.0/requirements.txt,target=/.orch/requirements.txt \
+    . /.orch/build-env \
     && uv pip install --python /opt/env --extra-index-url=https://download.pytorch.org/whl/rocm7.2 \
         --index-strategy=unsafe-best-match -r /.orch/requirements.txt \
     && /opt/env/bin/python3 -IB /.orch/drop-build-times.py \
     && /.orch/finish-env
 
-# Remove the build helpers.
+# Remove the empty mount point, which Docker may leave behind.
 RUN rm -rf /.orch
 
 LABEL org.opencontainers.image.title="pytorch-rocm"

@@ -7,21 +7,40 @@
 # To build it without orch, run this in the matrix file's directory:
 #   id=tf-cuda-source-cuda11.2-python3.9-tensorflow2.11.0
 #   docker build --file containers/$id/Dockerfile --tag $id .
+# It needs Podman, or BuildKit: the buildx plugin, or DOCKER_BUILDKIT=1 before Docker 23.
 
 ARG BASE=debian:13-slim
 ARG BUILDER_BASE=debian:11-slim
+
+# The steps mount these scripts at /.orch, so no layer of the image holds them.
+# You may put a private CA's ca-bundle.pem beside the scripts, and a URL in debian-mirror. The brackets make
+# them optional.
+FROM scratch AS scripts
+COPY containers/scripts/apt-env containers/scripts/apt-install \
+    containers/scripts/apt-use-mirror containers/scripts/bazel-install \
+    containers/scripts/build-env containers/scripts/bytecode.py \
+    containers/scripts/conda-urls containers/scripts/cuda-debian-install \
+    containers/scripts/cuda-link containers/scripts/dpkg-single-id \
+    containers/scripts/drop-debug-info containers/scripts/drop-debug-info.py \
+    containers/scripts/fetch-installers containers/scripts/finish-env \
+    containers/scripts/git-checkout containers/scripts/pip-install \
+    containers/scripts/tensorflow-build containers/scripts/wheel-install \
+    containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /
 
 # This stage downloads the installers, uv and micromamba. It is not part of the image.
 FROM ${BASE} AS installers
 SHELL ["/bin/sh", "-ec"]
 
-COPY containers/scripts/apt-env containers/scripts/apt-install \
-    containers/scripts/apt-use-mirror containers/scripts/build-env \
-    containers/scripts/dpkg-single-id containers/scripts/fetch-installers \
-    containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
+# ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
+ARG ORCH_FILES=0509162eafd2
 
 # Download these versions to /installers. py-rattler is the conda client that gets micromamba.
-RUN /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
+RUN --mount=type=bind,from=scripts,target=/.orch,rw \
+    /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
+
+# The later steps mount the installers together with the scripts.
+FROM scripts AS helpers
+COPY --from=installers /installers /
 
 # This stage compiles TensorFlow. Only its wheel goes into the image.
 FROM ${BUILDER_BASE} AS builder
@@ -29,22 +48,16 @@ USER root
 WORKDIR /
 SHELL ["/bin/sh", "-ec"]
 
-COPY containers/scripts/apt-env containers/scripts/apt-install \
-    containers/scripts/apt-use-mirror containers/scripts/bazel-install \
-    containers/scripts/build-env containers/scripts/bytecode.py \
-    containers/scripts/conda-urls containers/scripts/cuda-debian-install \
-    containers/scripts/dpkg-single-id containers/scripts/drop-debug-info \
-    containers/scripts/drop-debug-info.py containers/scripts/finish-env \
-    containers/scripts/git-checkout containers/scripts/tensorflow-build \
-    containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
-COPY --from=installers /installers /.orch
+# ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
+ARG ORCH_FILES=a6ae2bd7596b
 
 # Use the environment in /opt/env. Ignore ~/.local, because Apptainer mounts the user's home.
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"
 ENV PYTHONNOUSERSITE="1"
 
 # Install the build tools.
-RUN . /.orch/apt-env \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    . /.orch/apt-env \
     && apt-get update -o pkgCacheFile::Generate=false \
     && apt-get install -y --no-install-recommends build-essential ca-certificates git patchelf rsync \
         unzip xxd zip
@@ -54,8 +67,10 @@ RUN . /.orch/apt-env \
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
 # finish-env compiles the bytecode, because a SIF is read-only.
 # drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
-COPY containers/tf-cuda-source-cuda11.2-python3.9-tensorflow2.11.0/builder-conda-explicit.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=67ce96bddec6
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/tf-cuda-source-cuda11.2-python3.9-tensorflow2.11.0/builder-conda-explicit.txt,target=/.orch/builder-conda-explicit.txt \
+    . /.orch/build-env \
     && /.orch/conda-urls </.orch/builder-conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
@@ -65,25 +80,30 @@ RUN . /.orch/build-env \
 # Install Python packages: numpy==1.26.4 keras-preprocessing==1.1.2 opt-einsum==3.4.0 packaging==26.3
 # requests==2.32.5 setuptools==82.0.1 wheel==0.48.0
 # builder-requirements.txt pins these and their dependencies by hash.
-COPY containers/tf-cuda-source-cuda11.2-python3.9-tensorflow2.11.0/builder-requirements.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=995624fd1b3c
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/tf-cuda-source-cuda11.2-python3.9-tensorflow2.11.0/builder-requirements.txt,target=/.orch/builder-requirements.txt \
+    . /.orch/build-env \
     && uv pip install --python /opt/env --require-hashes --no-deps -r \
         /.orch/builder-requirements.txt \
     && /.orch/finish-env
 
 # Install Debian's CUDA toolkit, in NVIDIA's layout.
-RUN /.orch/cuda-debian-install --version=11.2
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/cuda-debian-install --version=11.2
 
 # Tell programs where the CUDA toolkit is.
 ENV CUDA_HOME="/usr/local/cuda"
 ENV CUDA_PATH="/usr/local/cuda"
 
 # Install bazel.
-RUN /.orch/bazel-install --server=https://github.com/bazelbuild/bazel/releases/download \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/bazel-install --server=https://github.com/bazelbuild/bazel/releases/download \
         --version=5.3.0
 
 # Check out r2.11, which is not pinned.
-RUN /.orch/git-checkout --repository=https://github.com/tensorflow/tensorflow --revision=r2.11 \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/git-checkout --repository=https://github.com/tensorflow/tensorflow --revision=r2.11 \
         --into=/src/tensorflow
 
 # Answer the questions of TensorFlow's configure script.
@@ -105,7 +125,8 @@ ENV TF_CUDA_CLANG="0"
 ENV GCC_HOST_COMPILER_PATH="/usr/bin/gcc"
 
 # Compile TensorFlow. @CPUS@ and @MEGABYTES@ are replaced to suit the machine.
-RUN /.orch/tensorflow-build --source=/src/tensorflow --wheels=/opt/wheels \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/tensorflow-build --source=/src/tensorflow --wheels=/opt/wheels \
         --target=build_pip_package --config=opt --config=cuda --local_ram_resources=@MEGABYTES@ \
         --local_cpu_resources=@CPUS@
 
@@ -113,15 +134,8 @@ RUN /.orch/tensorflow-build --source=/src/tensorflow --wheels=/opt/wheels \
 FROM ${BASE}
 SHELL ["/bin/sh", "-ec"]
 
-# Build helpers go in /.orch, which is removed at the end.
-# The names with brackets are optional: a private CA bundle and a Debian mirror's URL.
-COPY containers/scripts/build-env containers/scripts/bytecode.py \
-    containers/scripts/conda-urls containers/scripts/cuda-link \
-    containers/scripts/drop-debug-info containers/scripts/drop-debug-info.py \
-    containers/scripts/finish-env containers/scripts/pip-install \
-    containers/scripts/wheel-install containers/scripts/ca-bundle.pe[m] \
-    containers/scripts/debian-mirro[r] /.orch/
-COPY --from=installers /installers /.orch
+# ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
+ARG ORCH_FILES=d0f6e9b65878
 
 # Use the environment in /opt/env. Ignore ~/.local, because Apptainer mounts the user's home.
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"
@@ -132,8 +146,10 @@ ENV PYTHONNOUSERSITE="1"
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
 # finish-env compiles the bytecode, because a SIF is read-only.
 # drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
-COPY containers/tf-cuda-source-cuda11.2-python3.9-tensorflow2.11.0/conda-explicit.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=679ce991f49b
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/tf-cuda-source-cuda11.2-python3.9-tensorflow2.11.0/conda-explicit.txt,target=/.orch/conda-explicit.txt \
+    . /.orch/build-env \
     && /.orch/conda-urls </.orch/conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
@@ -146,13 +162,16 @@ RUN . /.orch/build-env \
 # tensorboard==2.11.2 tensorflow-estimator==2.11.0 tensorflow-io-gcs-filesystem==0.37.1 termcolor==3.1.0
 # typing-extensions==4.16.0 wrapt==2.5.2
 # requirements.txt pins these and their dependencies by hash.
-COPY containers/tf-cuda-source-cuda11.2-python3.9-tensorflow2.11.0/requirements.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=e1c51121764d
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/tf-cuda-source-cuda11.2-python3.9-tensorflow2.11.0/requirements.txt,target=/.orch/requirements.txt \
+    . /.orch/build-env \
     && uv pip install --python /opt/env --require-hashes --no-deps -r /.orch/requirements.txt \
     && /.orch/finish-env
 
 # Link the CUDA packages into /usr/local/cuda, where frameworks look for a toolkit.
-RUN /.orch/cuda-link
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/cuda-link
 
 # Tell programs where the CUDA toolkit is.
 ENV CUDA_HOME="/usr/local/cuda"
@@ -167,9 +186,10 @@ ENV XLA_FLAGS="--xla_gpu_cuda_data_dir=/usr/local/cuda"
 COPY --from=builder /opt/wheels /opt/wheels
 
 # Install the compiled TensorFlow.
-RUN /.orch/wheel-install --wheels=/opt/wheels 'numpy>=1.20,<2' 'protobuf<3.20'
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/wheel-install --wheels=/opt/wheels 'numpy>=1.20,<2' 'protobuf<3.20'
 
-# Remove the build helpers.
+# Remove the empty mount point, which Docker may leave behind.
 RUN rm -rf /.orch
 
 LABEL org.opencontainers.image.title="tf-cuda-source"

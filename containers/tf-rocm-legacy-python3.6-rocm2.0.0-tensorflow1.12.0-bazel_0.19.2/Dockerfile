@@ -5,21 +5,41 @@
 # To build it without orch, run this in the matrix file's directory:
 #   id=tf-rocm-legacy-python3.6-rocm2.0.0-tensorflow1.12.0-bazel_0.19.2
 #   docker build --file containers/$id/Dockerfile --tag $id .
+# It needs Podman, or BuildKit: the buildx plugin, or DOCKER_BUILDKIT=1 before Docker 23.
 
 ARG INSTALLERS_BASE=debian:13-slim
 ARG BASE=ubuntu:18.04
+
+# The steps mount these scripts at /.orch, so no layer of the image holds them.
+# You may put a private CA's ca-bundle.pem beside the scripts, and a URL in debian-mirror. The brackets make
+# them optional.
+FROM scratch AS scripts
+COPY containers/scripts/apt-env containers/scripts/apt-install \
+    containers/scripts/apt-use-mirror containers/scripts/bazel-checksums \
+    containers/scripts/bazel-install containers/scripts/build-env \
+    containers/scripts/bytecode.py containers/scripts/conda-urls \
+    containers/scripts/dpkg-single-id containers/scripts/drop-debug-info \
+    containers/scripts/drop-debug-info.py containers/scripts/fetch-installers \
+    containers/scripts/finish-env containers/scripts/git-checkout \
+    containers/scripts/hcc-prepare containers/scripts/pip-install \
+    containers/scripts/rocm-archive-install containers/scripts/tensorflow-build \
+    containers/scripts/wheel-install containers/scripts/ca-bundle.pe[m] \
+    containers/scripts/debian-mirro[r] /
 
 # This stage downloads the installers, uv and micromamba. It is not part of the image.
 FROM ${INSTALLERS_BASE} AS installers
 SHELL ["/bin/sh", "-ec"]
 
-COPY containers/scripts/apt-env containers/scripts/apt-install \
-    containers/scripts/apt-use-mirror containers/scripts/build-env \
-    containers/scripts/dpkg-single-id containers/scripts/fetch-installers \
-    containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
+# ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
+ARG ORCH_FILES=0509162eafd2
 
 # Download these versions to /installers. py-rattler is the conda client that gets micromamba.
-RUN /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
+RUN --mount=type=bind,from=scripts,target=/.orch,rw \
+    /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
+
+# The later steps mount the installers together with the scripts.
+FROM scripts AS helpers
+COPY --from=installers /installers /
 
 # This stage compiles TensorFlow. Only its wheel goes into the image.
 FROM ${BASE} AS builder
@@ -27,27 +47,21 @@ USER root
 WORKDIR /
 SHELL ["/bin/sh", "-ec"]
 
-COPY containers/scripts/apt-env containers/scripts/apt-install \
-    containers/scripts/apt-use-mirror containers/scripts/bazel-checksums \
-    containers/scripts/bazel-install containers/scripts/build-env \
-    containers/scripts/bytecode.py containers/scripts/conda-urls \
-    containers/scripts/dpkg-single-id containers/scripts/drop-debug-info \
-    containers/scripts/drop-debug-info.py containers/scripts/finish-env \
-    containers/scripts/git-checkout containers/scripts/hcc-prepare \
-    containers/scripts/rocm-archive-install containers/scripts/tensorflow-build \
-    containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
-COPY --from=installers /installers /.orch
+# ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
+ARG ORCH_FILES=88cfaf984c9e
 
 # Use the environment in /opt/env. Ignore ~/.local, because Apptainer mounts the user's home.
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"
 ENV PYTHONNOUSERSITE="1"
 
 # Install ROCm 2.0.0 from AMD's archive.
-RUN /.orch/rocm-archive-install --url=https://repo.radeon.com/rocm/archive/apt_2.0.0.tar.bz2 \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/rocm-archive-install --url=https://repo.radeon.com/rocm/archive/apt_2.0.0.tar.bz2 \
         --suite=xenial rocm-dev rocm-libs miopen-hip miopengemm cxlactivitylogger
 
 # Install the build tools.
-RUN . /.orch/apt-env \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    . /.orch/apt-env \
     && apt-get update -o pkgCacheFile::Generate=false \
     && apt-get install -y --no-install-recommends build-essential ca-certificates g++-7 gcc-7 git \
         openjdk-8-jdk-headless patchelf python rsync unzip xxd zip
@@ -57,8 +71,10 @@ RUN . /.orch/apt-env \
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
 # finish-env compiles the bytecode, because a SIF is read-only.
 # drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
-COPY containers/tf-rocm-legacy-python3.6-rocm2.0.0-tensorflow1.12.0-bazel_0.19.2/builder-conda-explicit.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=d3be53712639
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/tf-rocm-legacy-python3.6-rocm2.0.0-tensorflow1.12.0-bazel_0.19.2/builder-conda-explicit.txt,target=/.orch/builder-conda-explicit.txt \
+    . /.orch/build-env \
     && /.orch/conda-urls </.orch/builder-conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
@@ -68,14 +84,17 @@ RUN . /.orch/build-env \
 # Install Python packages: numpy==1.19.5 keras-applications==1.0.8 keras-preprocessing==1.1.2 mock==5.2.0
 # setuptools==59.6.0 six==1.17.0 wheel==0.37.1
 # builder-requirements.txt pins these and their dependencies by hash.
-COPY containers/tf-rocm-legacy-python3.6-rocm2.0.0-tensorflow1.12.0-bazel_0.19.2/builder-requirements.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=581f07dff4f5
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/tf-rocm-legacy-python3.6-rocm2.0.0-tensorflow1.12.0-bazel_0.19.2/builder-requirements.txt,target=/.orch/builder-requirements.txt \
+    . /.orch/build-env \
     && uv pip install --python /opt/env --require-hashes --no-deps -r \
         /.orch/builder-requirements.txt \
     && /.orch/finish-env
 
 # Let hipcc compile on a machine with no GPU.
-RUN /.orch/hcc-prepare gfx900
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/hcc-prepare gfx900
 
 # Tell programs where ROCm and its hcc compiler are.
 ENV ROCM_PATH="/opt/rocm"
@@ -85,15 +104,18 @@ ENV LD_LIBRARY_PATH="/opt/rocm/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 ENV PATH="${PATH:+$PATH:}/opt/rocm/bin:/opt/rocm/hcc/bin:/opt/rocm/hip/bin"
 
 # Install bazel.
-RUN /.orch/bazel-install --server=https://github.com/bazelbuild/bazel/releases/download \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/bazel-install --server=https://github.com/bazelbuild/bazel/releases/download \
         --version=0.19.2
 
 # Check out r1.12-rocm, which is not pinned.
-RUN /.orch/git-checkout --repository=https://github.com/ROCm/tensorflow-upstream \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/git-checkout --repository=https://github.com/ROCm/tensorflow-upstream \
         --revision=r1.12-rocm --into=/src/tensorflow
 
 # Update the checksums of downloads that have changed since this branch was written.
-RUN /.orch/bazel-checksums --source=/src/tensorflow \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/bazel-checksums --source=/src/tensorflow \
         e15ffd84606323cbad5515bf9ecdf8061cc3bf80fb883b9e6aa162e485aa9761=86b85fbf1b251d7a658de86ce5a0c8f34151027cc60b01e1b76f167379acf181
 
 # Answer the questions of TensorFlow's configure script.
@@ -123,7 +145,8 @@ ENV TF_ROCM_AMDGPU_TARGETS="gfx900"
 ENV HCC_AMDGPU_TARGET="gfx900"
 
 # Compile TensorFlow. @CPUS@ and @MEGABYTES@ are replaced to suit the machine.
-RUN /.orch/tensorflow-build --source=/src/tensorflow --wheels=/opt/wheels \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/tensorflow-build --source=/src/tensorflow --wheels=/opt/wheels \
         --target=build_pip_package --config=opt --config=rocm \
         --local_resources=@MEGABYTES@,@CPUS@,1.0
 
@@ -133,24 +156,16 @@ USER root
 WORKDIR /
 SHELL ["/bin/sh", "-ec"]
 
-# Build helpers go in /.orch, which is removed at the end.
-# The names with brackets are optional: a private CA bundle and a Debian mirror's URL.
-COPY containers/scripts/apt-env containers/scripts/apt-install \
-    containers/scripts/apt-use-mirror containers/scripts/build-env \
-    containers/scripts/bytecode.py containers/scripts/conda-urls \
-    containers/scripts/dpkg-single-id containers/scripts/drop-debug-info \
-    containers/scripts/drop-debug-info.py containers/scripts/finish-env \
-    containers/scripts/pip-install containers/scripts/rocm-archive-install \
-    containers/scripts/wheel-install containers/scripts/ca-bundle.pe[m] \
-    containers/scripts/debian-mirro[r] /.orch/
-COPY --from=installers /installers /.orch
+# ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
+ARG ORCH_FILES=9526a25550dc
 
 # Use the environment in /opt/env. Ignore ~/.local, because Apptainer mounts the user's home.
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"
 ENV PYTHONNOUSERSITE="1"
 
 # Install ROCm 2.0.0 from AMD's archive.
-RUN /.orch/rocm-archive-install --url=https://repo.radeon.com/rocm/archive/apt_2.0.0.tar.bz2 \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/rocm-archive-install --url=https://repo.radeon.com/rocm/archive/apt_2.0.0.tar.bz2 \
         --suite=xenial rocm-dev rocm-libs miopen-hip miopengemm cxlactivitylogger
 
 # Create /opt/env from conda-forge: python=3.6.15
@@ -158,8 +173,10 @@ RUN /.orch/rocm-archive-install --url=https://repo.radeon.com/rocm/archive/apt_2
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
 # finish-env compiles the bytecode, because a SIF is read-only.
 # drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
-COPY containers/tf-rocm-legacy-python3.6-rocm2.0.0-tensorflow1.12.0-bazel_0.19.2/conda-explicit.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=4127c491b0cd
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/tf-rocm-legacy-python3.6-rocm2.0.0-tensorflow1.12.0-bazel_0.19.2/conda-explicit.txt,target=/.orch/conda-explicit.txt \
+    . /.orch/build-env \
     && /.orch/conda-urls </.orch/conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
@@ -170,8 +187,10 @@ RUN . /.orch/build-env \
 # keras-applications==1.0.8 keras-preprocessing==1.1.2 protobuf==3.19.6 six==1.17.0 tensorboard==1.12.2
 # termcolor==1.1.0 wheel==0.37.1
 # requirements.txt pins these and their dependencies by hash.
-COPY containers/tf-rocm-legacy-python3.6-rocm2.0.0-tensorflow1.12.0-bazel_0.19.2/requirements.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=fbb7e27f5f44
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/tf-rocm-legacy-python3.6-rocm2.0.0-tensorflow1.12.0-bazel_0.19.2/requirements.txt,target=/.orch/requirements.txt \
+    . /.orch/build-env \
     && uv pip install --python /opt/env --require-hashes --no-deps -r /.orch/requirements.txt \
     && /.orch/finish-env
 
@@ -186,9 +205,10 @@ ENV PATH="${PATH:+$PATH:}/opt/rocm/bin:/opt/rocm/hcc/bin:/opt/rocm/hip/bin"
 COPY --from=builder /opt/wheels /opt/wheels
 
 # Install the compiled TensorFlow.
-RUN /.orch/wheel-install --wheels=/opt/wheels 'numpy<1.20' 'protobuf<3.21' 'h5py<3'
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/wheel-install --wheels=/opt/wheels 'numpy<1.20' 'protobuf<3.21' 'h5py<3'
 
-# Remove the build helpers.
+# Remove the empty mount point, which Docker may leave behind.
 RUN rm -rf /.orch
 
 LABEL org.opencontainers.image.title="tf-rocm-legacy"

@@ -7,21 +7,40 @@
 # To build it without orch, run this in the matrix file's directory:
 #   id=tf-rocm-python3.11-rocm6.3.1-tensorflow2.15.0
 #   docker build --file containers/$id/Dockerfile --tag $id .
+# It needs Podman, or BuildKit: the buildx plugin, or DOCKER_BUILDKIT=1 before Docker 23.
 
 ARG BASE=debian:13-slim
 ARG BUILDER_BASE=ubuntu:22.04
+
+# The steps mount these scripts at /.orch, so no layer of the image holds them.
+# You may put a private CA's ca-bundle.pem beside the scripts, and a URL in debian-mirror. The brackets make
+# them optional.
+FROM scratch AS scripts
+COPY containers/scripts/apt-env containers/scripts/apt-install \
+    containers/scripts/apt-use-mirror containers/scripts/bazel-install \
+    containers/scripts/build-env containers/scripts/bytecode.py \
+    containers/scripts/conda-urls containers/scripts/dpkg-single-id \
+    containers/scripts/drop-debug-info containers/scripts/drop-debug-info.py \
+    containers/scripts/fetch-installers containers/scripts/finish-env \
+    containers/scripts/git-checkout containers/scripts/host-libraries.py \
+    containers/scripts/pip-install containers/scripts/rocm-install \
+    containers/scripts/tensorflow-build containers/scripts/wheel-install \
+    containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /
 
 # This stage downloads the installers, uv and micromamba. It is not part of the image.
 FROM ${BASE} AS installers
 SHELL ["/bin/sh", "-ec"]
 
-COPY containers/scripts/apt-env containers/scripts/apt-install \
-    containers/scripts/apt-use-mirror containers/scripts/build-env \
-    containers/scripts/dpkg-single-id containers/scripts/fetch-installers \
-    containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
+# ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
+ARG ORCH_FILES=0509162eafd2
 
 # Download these versions to /installers. py-rattler is the conda client that gets micromamba.
-RUN /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
+RUN --mount=type=bind,from=scripts,target=/.orch,rw \
+    /.orch/fetch-installers --uv=0.13.15 --micromamba=2.9.0 --py-rattler=0.30.0
+
+# The later steps mount the installers together with the scripts.
+FROM scripts AS helpers
+COPY --from=installers /installers /
 
 # This stage compiles TensorFlow. Only its wheel goes into the image.
 FROM ${BUILDER_BASE} AS builder
@@ -29,26 +48,21 @@ USER root
 WORKDIR /
 SHELL ["/bin/sh", "-ec"]
 
-COPY containers/scripts/apt-env containers/scripts/apt-install \
-    containers/scripts/apt-use-mirror containers/scripts/bazel-install \
-    containers/scripts/build-env containers/scripts/bytecode.py \
-    containers/scripts/conda-urls containers/scripts/dpkg-single-id \
-    containers/scripts/drop-debug-info containers/scripts/drop-debug-info.py \
-    containers/scripts/finish-env containers/scripts/git-checkout \
-    containers/scripts/rocm-install containers/scripts/tensorflow-build \
-    containers/scripts/ca-bundle.pe[m] containers/scripts/debian-mirro[r] /.orch/
-COPY --from=installers /installers /.orch
+# ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
+ARG ORCH_FILES=2c55351d5c41
 
 # Use the environment in /opt/env. Ignore ~/.local, because Apptainer mounts the user's home.
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"
 ENV PYTHONNOUSERSITE="1"
 
 # Install ROCm 6.3.1 from AMD's apt repository.
-RUN /.orch/rocm-install --repository=https://repo.radeon.com/rocm --version=6.3.1 --suite=jammy \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/rocm-install --repository=https://repo.radeon.com/rocm --version=6.3.1 --suite=jammy \
         rocm-dev rocm-libs
 
 # Install the system packages that ROCm needs and the build tools.
-RUN . /.orch/apt-env \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    . /.orch/apt-env \
     && apt-get update -o pkgCacheFile::Generate=false \
     && apt-get install -y --no-install-recommends build-essential ca-certificates git libatomic1 \
         libcurl4 libdrm-amdgpu1 libdrm2 libdw1 libelf1 libnuma1 libstdc++6 libtinfo6 libxml2 libzstd1 \
@@ -59,8 +73,10 @@ RUN . /.orch/apt-env \
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
 # finish-env compiles the bytecode, because a SIF is read-only.
 # drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
-COPY containers/tf-rocm-python3.11-rocm6.3.1-tensorflow2.15.0/builder-conda-explicit.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=c56347914a36
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/tf-rocm-python3.11-rocm6.3.1-tensorflow2.15.0/builder-conda-explicit.txt,target=/.orch/builder-conda-explicit.txt \
+    . /.orch/build-env \
     && /.orch/conda-urls </.orch/builder-conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
@@ -70,8 +86,10 @@ RUN . /.orch/build-env \
 # Install Python packages: numpy==1.26.4 opt-einsum==3.4.0 packaging==26.4 requests==2.34.2 setuptools==84.2.1
 # wheel==0.48.0
 # builder-requirements.txt pins these and their dependencies by hash.
-COPY containers/tf-rocm-python3.11-rocm6.3.1-tensorflow2.15.0/builder-requirements.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=b7968904df89
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/tf-rocm-python3.11-rocm6.3.1-tensorflow2.15.0/builder-requirements.txt,target=/.orch/builder-requirements.txt \
+    . /.orch/build-env \
     && uv pip install --python /opt/env --require-hashes --no-deps -r \
         /.orch/builder-requirements.txt \
     && /.orch/finish-env
@@ -83,11 +101,13 @@ ENV LD_LIBRARY_PATH="/opt/rocm/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 ENV PATH="${PATH:+$PATH:}/opt/rocm/bin"
 
 # Install bazel.
-RUN /.orch/bazel-install --server=https://github.com/bazelbuild/bazel/releases/download \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/bazel-install --server=https://github.com/bazelbuild/bazel/releases/download \
         --version=6.1.0
 
 # Check out r2.15-rocm-enhanced, which is not pinned.
-RUN /.orch/git-checkout --repository=https://github.com/ROCm/tensorflow-upstream \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/git-checkout --repository=https://github.com/ROCm/tensorflow-upstream \
         --revision=r2.15-rocm-enhanced --into=/src/tensorflow
 
 # Answer the questions of TensorFlow's configure script.
@@ -105,7 +125,8 @@ ENV TF_ROCM_AMDGPU_TARGETS="gfx90a"
 ENV HCC_AMDGPU_TARGET="gfx90a"
 
 # Compile TensorFlow. @CPUS@ and @MEGABYTES@ are replaced to suit the machine.
-RUN /.orch/tensorflow-build --source=/src/tensorflow --wheels=/opt/wheels \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/tensorflow-build --source=/src/tensorflow --wheels=/opt/wheels \
         --target=build_pip_package --config=opt --config=rocm --local_ram_resources=@MEGABYTES@ \
         --local_cpu_resources=@CPUS@
 
@@ -113,23 +134,16 @@ RUN /.orch/tensorflow-build --source=/src/tensorflow --wheels=/opt/wheels \
 FROM ${BASE}
 SHELL ["/bin/sh", "-ec"]
 
-# Build helpers go in /.orch, which is removed at the end.
-# The names with brackets are optional: a private CA bundle and a Debian mirror's URL.
-COPY containers/scripts/apt-env containers/scripts/apt-use-mirror \
-    containers/scripts/build-env containers/scripts/bytecode.py \
-    containers/scripts/conda-urls containers/scripts/dpkg-single-id \
-    containers/scripts/drop-debug-info containers/scripts/drop-debug-info.py \
-    containers/scripts/finish-env containers/scripts/pip-install \
-    containers/scripts/wheel-install containers/scripts/ca-bundle.pe[m] \
-    containers/scripts/debian-mirro[r] /.orch/
-COPY --from=installers /installers /.orch
+# ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
+ARG ORCH_FILES=8e8c32e4bdb9
 
 # Use the environment in /opt/env. Ignore ~/.local, because Apptainer mounts the user's home.
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"
 ENV PYTHONNOUSERSITE="1"
 
 # Install the system packages that ROCm needs.
-RUN . /.orch/apt-env \
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    . /.orch/apt-env \
     && apt-get update -o pkgCacheFile::Generate=false \
     && apt-get install -y --no-install-recommends libatomic1 libcurl4 libdrm-amdgpu1 libdrm2 libdw1 \
         libelf1 libnuma1 libstdc++6 libtinfo6 libxml2 libzstd1 zlib1g
@@ -137,13 +151,18 @@ RUN . /.orch/apt-env \
 # Create /opt/env from conda-forge: python=3.11.17 suitesparse=5.10.1
 # conda-explicit.txt pins these and their dependencies by hash.
 # build-env sets up the installers and $ORCH_CACHE, a download cache outside the image.
+# host-libraries.py puts what the host's ROCm links last in the library search.
 # finish-env compiles the bytecode, because a SIF is read-only.
 # drop-debug-info makes Python and GCC's libraries smaller. `debug_info: true` omits it.
-COPY containers/tf-rocm-python3.11-rocm6.3.1-tensorflow2.15.0/conda-explicit.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=a4697c6825f0
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/tf-rocm-python3.11-rocm6.3.1-tensorflow2.15.0/conda-explicit.txt,target=/.orch/conda-explicit.txt \
+    . /.orch/build-env \
     && /.orch/conda-urls </.orch/conda-explicit.txt >"$ORCH_CACHE/conda-urls.txt" \
     && micromamba create --yes --no-rc --always-copy --prefix /opt/env \
         --file "$ORCH_CACHE/conda-urls.txt" \
+    && /opt/env/bin/python3 -IBS /.orch/host-libraries.py --library=libcholmod.so.3 \
+        --library=libsuitesparseconfig.so.5 --package=suitesparse --wanted=python \
     && /.orch/finish-env --keep-bytecode \
     && /.orch/drop-debug-info
 
@@ -153,16 +172,15 @@ RUN . /.orch/build-env \
 # tensorflow-estimator==2.15.0 tensorflow-io-gcs-filesystem==0.37.1 termcolor==3.4.0 typing-extensions==4.16.0
 # wrapt==1.14.2
 # requirements.txt pins these and their dependencies by hash.
-COPY containers/tf-rocm-python3.11-rocm6.3.1-tensorflow2.15.0/requirements.txt /.orch/
-RUN . /.orch/build-env \
+ARG ORCH_FILES=45c5f3435980
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    --mount=type=bind,source=containers/tf-rocm-python3.11-rocm6.3.1-tensorflow2.15.0/requirements.txt,target=/.orch/requirements.txt \
+    . /.orch/build-env \
     && uv pip install --python /opt/env --require-hashes --no-deps -r /.orch/requirements.txt \
     && /.orch/finish-env
 
 # Create the mount point for the host's ROCm.
 RUN mkdir -p /opt/rocm
-
-# The host's ROCm also links against these libraries, which are in /opt/env.
-RUN ln -s /opt/env/lib/libcholmod.so.3 /opt/env/lib/libsuitesparseconfig.so.5 /usr/local/lib/ && ldconfig
 
 # Tell programs where ROCm's libraries, linker and bitcode are.
 ENV ROCM_PATH="/opt/rocm"
@@ -174,9 +192,10 @@ ENV PATH="${PATH:+$PATH:}/opt/rocm/bin"
 COPY --from=builder /opt/wheels /opt/wheels
 
 # Install the compiled TensorFlow.
-RUN /.orch/wheel-install --wheels=/opt/wheels 'numpy>=1.23.5,<2'
+RUN --mount=type=bind,from=helpers,target=/.orch,rw \
+    /.orch/wheel-install --wheels=/opt/wheels 'numpy>=1.23.5,<2'
 
-# Remove the build helpers.
+# Remove the empty mount point, which Docker may leave behind.
 RUN rm -rf /.orch
 
 LABEL org.opencontainers.image.title="tf-rocm"
