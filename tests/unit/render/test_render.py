@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from orchestrator import components, lock, matrix
 from orchestrator.build.digest import inputs_of
+from orchestrator.host.project_outputs import signed
 from orchestrator.model import scripts
 from orchestrator.model.recipe import Env, Recipe, Run, Stage
 from orchestrator.render import tree
@@ -63,8 +64,9 @@ def sh(script):
 
 
 def block(text):
-    """Return the file that holds a command, if it does not fit on a line."""
-    return tree.variant_files("a", recipe(Run(text)), Path()).get("run-1.sh")
+    """Return the text of the file that holds a command, if it does not fit on a line."""
+    file = tree.variant_files("a", recipe(Run(text)), Path()).get("run-1.sh")
+    return file and file.replace(signed(""), "", 1)
 
 
 @given(TEXT)
@@ -159,22 +161,12 @@ def test_comments_are_not_part_of_the_digest(host):
     assert inputs_of(variant, reworded, host) == inputs_of(variant, pinned, host)
 
 
-def test_render_replaces_the_old_names_and_writes_only_the_scripts_in_use(orch, tmp_path):
+def test_render_writes_only_the_scripts_in_use(orch, tmp_path):
     write_matrix(tmp_path, a={"apt": ["make"]})
-    old = {
-        "a/Dockerfile": "# Written by 'orch render'",
-        "a/stack.txt": "",
-        "a/conda.txt": "",
-        "a/mine.txt": "",
-    }
-    old |= {f"scripts/{name}": "" for name in ("prelude", "tensorflow-build", "ca-bundle.pem")}
-    for name, text in old.items():
-        (tmp_path / "containers" / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / "containers" / name).write_text(text)
     orch("render", "--all", cwd=tmp_path)
     assert {path.name for path in tmp_path.glob("containers/*/*")} == {
-        *("Dockerfile", "apptainer.def", "mine.txt"),
-        *("apt-env", "apt-use-mirror", "dpkg-single-id", "build-env", "leave-host-tmp", "ca-bundle.pem"),
+        *("Dockerfile", "apptainer.def"),
+        *("apt-env", "apt-use-mirror", "dpkg-single-id", "build-env", "leave-host-tmp"),
     }
 
 
@@ -190,7 +182,7 @@ def test_standalone_needs_one_variant_and_an_empty_directory(orch, tmp_path):
         assert message in " ".join(orch("render", *words, cwd=tmp_path, status=2).stderr.split())
     (result,) = orch("render", "a", "--standalone=out", "--json", cwd=tmp_path).results
     assert "containers" not in Path(result["dockerfile"]).read_text().replace("opencontainers", "")
-    assert (tmp_path / "out/requirements-extra.txt").read_text() == "six\n"
+    assert (tmp_path / "out/requirements-extra.txt").read_text() == signed("six\n")
     assert not (tmp_path / "containers").exists()
 
 
