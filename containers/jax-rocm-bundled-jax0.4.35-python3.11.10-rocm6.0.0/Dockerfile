@@ -29,7 +29,7 @@ WORKDIR /
 SHELL ["/bin/sh", "-ec"]
 
 # ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
-ARG ORCH_FILES=0509162eafd2
+ARG ORCH_FILES=3fddcb18663a
 
 # Download these versions to /installers. py-rattler is the conda client that gets micromamba.
 RUN --mount=type=bind,from=scripts,target=/.orch,rw \
@@ -46,7 +46,7 @@ WORKDIR /
 SHELL ["/bin/sh", "-ec"]
 
 # ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
-ARG ORCH_FILES=61a6c4803957
+ARG ORCH_FILES=d6560c40572c
 
 # Use the environment in /opt/env. Ignore ~/.local, because Apptainer mounts the user's home.
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"

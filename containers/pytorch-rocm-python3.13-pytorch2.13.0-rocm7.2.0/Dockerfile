@@ -26,7 +26,7 @@ FROM ${BASE} AS installers
 SHELL ["/bin/sh", "-ec"]
 
 # ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
-ARG ORCH_FILES=0509162eafd2
+ARG ORCH_FILES=3fddcb18663a
 
 # Download these versions to /installers. py-rattler is the conda client that gets micromamba.
 RUN --mount=type=bind,from=scripts,target=/.orch,rw \
@@ -41,7 +41,7 @@ FROM ${BASE}
 SHELL ["/bin/sh", "-ec"]
 
 # ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
-ARG ORCH_FILES=b5ff824fd7a4
+ARG ORCH_FILES=a46906cbf761
 
 # Use the environment in /opt/env. Ignore ~/.local, because Apptainer mounts the user's home.
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"

@@ -32,7 +32,7 @@ FROM ${BASE} AS installers
 SHELL ["/bin/sh", "-ec"]
 
 # ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
-ARG ORCH_FILES=0509162eafd2
+ARG ORCH_FILES=3fddcb18663a
 
 # Download these versions to /installers. py-rattler is the conda client that gets micromamba.
 RUN --mount=type=bind,from=scripts,target=/.orch,rw \
@@ -49,7 +49,7 @@ WORKDIR /
 SHELL ["/bin/sh", "-ec"]
 
 # ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
-ARG ORCH_FILES=a6ae2bd7596b
+ARG ORCH_FILES=23c903abc821
 
 # Use the environment in /opt/env. Ignore ~/.local, because Apptainer mounts the user's home.
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"
@@ -135,7 +135,7 @@ FROM ${BASE}
 SHELL ["/bin/sh", "-ec"]
 
 # ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
-ARG ORCH_FILES=d0f6e9b65878
+ARG ORCH_FILES=e82a24cbc8bd
 
 # Use the environment in /opt/env. Ignore ~/.local, because Apptainer mounts the user's home.
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"

@@ -31,7 +31,7 @@ FROM ${INSTALLERS_BASE} AS installers
 SHELL ["/bin/sh", "-ec"]
 
 # ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
-ARG ORCH_FILES=0509162eafd2
+ARG ORCH_FILES=3fddcb18663a
 
 # Download these versions to /installers. py-rattler is the conda client that gets micromamba.
 RUN --mount=type=bind,from=scripts,target=/.orch,rw \
@@ -48,7 +48,7 @@ WORKDIR /
 SHELL ["/bin/sh", "-ec"]
 
 # ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
-ARG ORCH_FILES=88cfaf984c9e
+ARG ORCH_FILES=630ce30624e0
 
 # Use the environment in /opt/env. Ignore ~/.local, because Apptainer mounts the user's home.
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"
@@ -157,7 +157,7 @@ WORKDIR /
 SHELL ["/bin/sh", "-ec"]
 
 # ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
-ARG ORCH_FILES=9526a25550dc
+ARG ORCH_FILES=2bc2081db16b
 
 # Use the environment in /opt/env. Ignore ~/.local, because Apptainer mounts the user's home.
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"

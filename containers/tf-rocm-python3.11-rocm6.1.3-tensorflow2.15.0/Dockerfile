@@ -32,7 +32,7 @@ FROM ${BASE} AS installers
 SHELL ["/bin/sh", "-ec"]
 
 # ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
-ARG ORCH_FILES=0509162eafd2
+ARG ORCH_FILES=3fddcb18663a
 
 # Download these versions to /installers. py-rattler is the conda client that gets micromamba.
 RUN --mount=type=bind,from=scripts,target=/.orch,rw \
@@ -49,7 +49,7 @@ WORKDIR /
 SHELL ["/bin/sh", "-ec"]
 
 # ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
-ARG ORCH_FILES=2c55351d5c41
+ARG ORCH_FILES=d6a5a2aac1ea
 
 # Use the environment in /opt/env. Ignore ~/.local, because Apptainer mounts the user's home.
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"
@@ -135,7 +135,7 @@ FROM ${BASE}
 SHELL ["/bin/sh", "-ec"]
 
 # ORCH_FILES is a digest of the mounted files, whose changes Podman's cache overlooks.
-ARG ORCH_FILES=8e8c32e4bdb9
+ARG ORCH_FILES=a760f7dac7b5
 
 # Use the environment in /opt/env. Ignore ~/.local, because Apptainer mounts the user's home.
 ENV PATH="/opt/env/bin${PATH:+:$PATH}"
