@@ -243,9 +243,10 @@ class ImageBuilder:
             images = self._engine.build(request, sif=options.sif)
             snapshot.refresh()
             own = declared.inputs_of(self._plan, self._host)
-            if recipe.file and recipe.file.runs_on_host:  # its %setup may write the files that it copies
-                inputs = inputs_of(variant, recipe, self._host)
-            elif inputs != inputs_of(variant, recipe, self._host):
+            latest = inputs_of(variant, recipe, self._host)
+            if watch := images[0].watch:  # a def's %setup may write the files that it copies
+                inputs = watch.inputs_to_record(inputs, latest, task)
+            elif inputs != latest:
                 raise OrchError("the base or a copied file changed during the build", fix=sources.CHANGED_FIX)
             ownership.make_room(variant.root, variant.id, self._outputs, task)
             file_times.write_manifest(variant.root, variant.id, request.file_times.manifest)

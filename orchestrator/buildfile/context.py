@@ -10,12 +10,10 @@ from pathlib import Path
 
 from orchestrator.errors import InputError
 from orchestrator.host import digests
+from orchestrator.host.ignore_files import DockerIgnore
 from orchestrator.host.machine import Host
-from orchestrator.host.sources import DockerIgnore
+from orchestrator.host.project_outputs import CONTAINERS, IMAGES, ProjectOutputs
 from orchestrator.model.build_file import BuildFile, Source
-
-# orch writes these beside the matrix file. Copying the directory that holds them leaves them out.
-OUTPUT = ("images", "containers")
 
 
 def matches(file: BuildFile, source: Source) -> list[Path]:
@@ -35,7 +33,7 @@ def missing(file: BuildFile, root: Path) -> list[InputError]:
         )
         for source in file.sources
         if source.required and not matches(file, source)
-        if not (file.context / source.pattern).resolve().is_relative_to(root.resolve() / "images")
+        if not (file.context / source.pattern).resolve().is_relative_to(root.resolve() / IMAGES)
     ]
 
 
@@ -46,24 +44,37 @@ def ignore_files(file: BuildFile) -> tuple[Path, Path]:
 
 def copied_files(file: BuildFile, root: Path) -> list[Path]:
     """Return every file and directory that the build copies, parents first."""
-    output = {root.resolve() / name for name in OUTPUT}
+    is_output = _output_test(root)
     named = {
         path
         for source in file.sources
         for path in (matches(file, source) if source.copied else ())
-        if path.resolve() not in output or not glob.has_magic(source.pattern)
+        if not (glob.has_magic(source.pattern) and is_output(path))
     }
     if file.kind == "definition":
-        return sorted(_walk(named, lambda path: path.resolve() in output, follow_symlinks=True))
+        return sorted(_walk(named, is_output, follow_symlinks=True))
 
     # Docker follows only a symlink that is named, and only inside the context.
     ignore = DockerIgnore(file.context, file.context, next(filter(Path.is_file, ignore_files(file)), None))
     context = file.context.resolve()
     real = (path.resolve() for path in named if path.exists())
     inside = {file.context / path.relative_to(context) for path in real if path.is_relative_to(context)}
-    found = _walk(inside, lambda path: path.resolve() in output or ignore.ignores_all(path))
+    found = _walk(inside, lambda path: is_output(path) or (path.is_dir() and ignore.ignores_all(path)))
     links = {each for path in named for each in (path, *path.parents) if each.is_symlink()}
     return sorted(path for path in found | links if file.context in path.parents and not ignore.ignores(path))
+
+
+def _output_test(root: Path) -> Callable[[Path], bool]:
+    """Return a test for what holds nothing but orch's own files. Copying the project leaves that out."""
+    outputs, real_root = ProjectOutputs(root.resolve()), root.resolve()
+
+    def is_output(path: Path) -> bool:
+        if not {IMAGES, CONTAINERS} & set(path.parts):
+            return False
+        real = path.parent.resolve() / path.name
+        return real.is_relative_to(real_root) and not any(outputs.users_parts(real))
+
+    return is_output
 
 
 def _walk(tops: set[Path], skips: Callable[[Path], bool], *, follow_symlinks: bool = False) -> set[Path]:
@@ -71,7 +82,8 @@ def _walk(tops: set[Path], skips: Callable[[Path], bool], *, follow_symlinks: bo
     for top in tops:
         for directory, directories, names in os.walk(top, followlinks=follow_symlinks):
             directories[:] = [name for name in directories if not skips(Path(directory, name))]
-            found.update(Path(directory, name) for name in (*directories, *names))
+            found.update(Path(directory, name) for name in directories)
+            found.update(path for name in names if not skips(path := Path(directory, name)))
     return found
 
 
@@ -89,9 +101,12 @@ def watched_files(file: BuildFile, root: Path) -> set[Path]:
 def _named_paths(file: BuildFile, root: Path) -> list[Path]:
     """Return the local bases, and the files and directories that commands on the host name."""
     named = (path for source in file.sources if not source.copied for path in matches(file, source))
-    parts = (sorted(path.iterdir()) if path.resolve() == root.resolve() else [path] for path in named)
-    changing = {root.resolve() / name for name in (*OUTPUT, ".git")}
-    return [path for paths in parts for path in paths if path.resolve() not in changing and path.exists()]
+    real_root = root.resolve()
+    outputs, shared = ProjectOutputs(real_root), (real_root, real_root / IMAGES, real_root / CONTAINERS)
+    parts = (outputs.users_parts(path.resolve()) if path.resolve() in shared else [path] for path in named)
+    return [
+        path for paths in parts for path in paths if path.resolve() != real_root / ".git" and path.exists()
+    ]
 
 
 def inputs(file: BuildFile, root: Path, host: Host) -> dict[str, list[object]]:

@@ -7,6 +7,7 @@ import functools
 import hashlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator.host import files
@@ -48,6 +49,18 @@ class ProjectOutputs:
             return True
         is_temporary = any(fnmatch.fnmatchcase(below[1], pattern) for pattern in _TEMPORARY)
         return is_temporary or (len(below) == 2 and (_is_lock(path) or is_rendered(path)))
+
+    def users_parts(self, path: Path) -> Iterator[Path]:
+        """Yield the parts of a path, at or below the root, that hold none of orch's files."""
+        parts = path.relative_to(self._root).parts
+        is_shared = not parts or (parts[0] in (IMAGES, CONTAINERS) and len(parts) <= 2)
+        if path in self:
+            return
+        if is_shared and path.is_dir() and not (parts[1:] and path.is_symlink()):
+            for child in sorted(path.iterdir()):
+                yield from self.users_parts(child)
+        else:
+            yield path
 
 
 def _image_patterns(root: Path) -> list[str]:

@@ -11,9 +11,8 @@ from pathlib import Path, PurePosixPath
 from orchestrator.errors import InputError, Where
 from orchestrator.host import digests, snapshot
 from orchestrator.host.git import Checkout
-from orchestrator.host.ignore_files import DockerIgnore as DockerIgnore
-from orchestrator.host.ignore_files import GitIgnore
-from orchestrator.host.project_outputs import CONTAINERS, IMAGES, ProjectOutputs
+from orchestrator.host.ignore_files import DockerIgnore, GitIgnore
+from orchestrator.host.project_outputs import CONTAINERS, IMAGES, SCRIPTS, ProjectOutputs
 from orchestrator.model.recipe import Copy
 
 CHANGED_FIX = "build again; if the build's log or a job's output is written there, list it in .dockerignore"
@@ -38,7 +37,7 @@ def is_whole(step: Copy) -> bool:
 
     The directories that the user shares with orch count as projects, so that orch's files stay out.
     """
-    return step.is_project or step.source in (".", IMAGES, CONTAINERS)
+    return step.is_project or step.source in (".", IMAGES, CONTAINERS, f"{CONTAINERS}/{SCRIPTS}")
 
 
 def is_filtered(root: Path, step: Copy) -> bool:

@@ -19,6 +19,7 @@ from orchestrator.parsing import textfile
 from orchestrator.parsing.yaml_nodes import Node
 
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+UNTAGGED = "0.0.0"  # the version of a project that takes it from git, if there is no tag
 _PYTHON_REQUIRES = re.compile(
     r"""[^#]*\bpython_requires\s*=\s*(["']?)"""
     r"((?:(?:[<>]=?|[~=!]=) *\d+(?:\.\d+)*(?:\.\*)?[, ]*)+)\1\s*(?:[,)#]|$)"
@@ -92,7 +93,7 @@ def version_variables(directory: Path) -> tuple[tuple[str, str], ...]:
     checkout = Checkout.at(directory)
     tag = checkout.latest_tag() if checkout else None
     version = re.search(r"(?:^|[-_/v])(\d+(?:\.\d+)*(?:[.-]?(?:a|b|rc|post|dev)\.?\d+)*)$", tag or "")
-    return tuple((name, version[1] if version else "0.0.0") for name in names)
+    return tuple((name, version[1] if version else UNTAGGED) for name in names)
 
 
 def _dependency_texts(directory: Path) -> list[str]:

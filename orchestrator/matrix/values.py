@@ -10,6 +10,7 @@ from pathlib import Path
 
 from orchestrator import facts
 from orchestrator.errors import InputError, Where, did_you_mean
+from orchestrator.host.project_outputs import CONTAINERS, IMAGES, ProjectOutputs
 from orchestrator.images.reference import parse_reference
 from orchestrator.matrix import build_file
 from orchestrator.model import secrets
@@ -119,6 +120,10 @@ def copies(node: Node, folder: Path) -> list[Copy]:
     return [copy(name, entry, folder) for name, entry in node.table("'copy'").items()]
 
 
+def _is_output(path: Path, project: Path) -> bool:
+    return not any(ProjectOutputs(project).users_parts(path))
+
+
 def copy(name: str, entry: Node, folder: Path) -> Copy:
     """Read one copy; `entry` is the destination. The source must exist only when the variant is built."""
     destination = entry.text(f"the destination of '{name}'")
@@ -132,7 +137,7 @@ def copy(name: str, entry: Node, folder: Path) -> Copy:
         raise entry.error(
             f"'{name}' is outside the matrix file's directory", "move or copy it into that directory"
         )
-    if real.relative_to(project).parts[:1] in (("images",), ("containers",)):
+    if real.relative_to(project).parts[:1] in ((IMAGES,), (CONTAINERS,)) and _is_output(real, project):
         fix = "keep your files in a directory of their own, such as src, and copy that"
         raise entry.error(f"copying '{name}' would put orch's own output into the image", fix)
     if not destination.startswith("/"):

@@ -96,7 +96,9 @@ class DockerStageBuilder:
         self.config: dict[str, Any] = client.inspect_image(self.image).get("Config") or {}  # the base's
 
     def apply(self, job: BuildStep, upcoming: Sequence[BuildStep]) -> bool:
-        tag = digests.of(self._request.generation, self.image, job.key)[:32]
+        # A Docker image keeps the times of copied files, so an earlier copy of the same contents is too old.
+        times = sorted(self._request.file_times.copied.values()) if job.source else ()
+        tag = digests.of(self._request.generation, self.image, job.key, *times[-1:])[:32]
         lock = self._request.host.home / "docker-locks" / tag
         with files.locked(lock, waiting=self._request.task.check_cancelled):
             cached = image_id(self._client, f"{CACHE_REPOSITORY}:{tag}")

@@ -18,7 +18,7 @@ from orchestrator.engines.rootfs.metadata import make_directory
 from orchestrator.errors import HostError
 from orchestrator.host import digests, files, passthrough
 from orchestrator.host.archive import as_root
-from orchestrator.host.machine import Host
+from orchestrator.host.machine import Host, for_this_cpu
 from orchestrator.host.task import Task
 from orchestrator.model.recipe import BUILD_DIR
 
@@ -70,7 +70,7 @@ def missing_for_bootstrap(release: str, host: Host) -> list[str]:
 
 
 def _archive(release: str, host: Host) -> Path:
-    return host.home / "bases" / f"debian-{release}.tar"
+    return host.home / "bases" / f"{for_this_cpu(f'debian-{release}')}.tar"
 
 
 def _is_whole(target: Path, host: Host) -> bool:

@@ -11,13 +11,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.buildfile.context import OUTPUT
 from orchestrator.engines.request import BuildRequest, BuildResult
 from orchestrator.engines.stock import privilege
 from orchestrator.engines.stock.input_watch import InputWatch
 from orchestrator.errors import HostError
 from orchestrator.facts.versions import compare
 from orchestrator.host import files, logins, passthrough
+from orchestrator.host.project_outputs import CONTAINERS, IMAGES, ProjectOutputs
 from orchestrator.model.build_file import BuildFile
 from orchestrator.tools.apptainer import Apptainer
 
@@ -95,17 +95,17 @@ def _write_settings(directory: Path, request: BuildRequest) -> dict[str, str]:
 def _without_output(file: BuildFile, root: Path, links: Path) -> Path:
     """Return the directory to build in. If the whole project is copied, hide the images built so far."""
     tops = {os.path.normpath(source.pattern).split("/")[0] for source in file.sources}
-    if file.context.resolve() != root.resolve() or not tops & {".", "*"} or tops & {"..", *OUTPUT}:
+    if file.context.resolve() != root.resolve() or not tops & {".", "*"} or tops & {"..", IMAGES, CONTAINERS}:
         return file.context
     links.mkdir()
-    for path in file.context.iterdir():
-        if path.name in OUTPUT:
-            continue
+    for path in ProjectOutputs(root.resolve()).users_parts(root.resolve()):
+        target = links / path.relative_to(root.resolve())
+        target.parent.mkdir(parents=True, exist_ok=True)
         if file.runs_on_host and not path.is_symlink():  # `cp -r` in %setup would copy a link itself
             copy = functools.partial(shutil.copytree, symlinks=True) if path.is_dir() else shutil.copy2
-            copy(path, links / path.name)
+            copy(path, target)
         else:
-            (links / path.name).symlink_to(path)  # %files follows symlinks
+            target.symlink_to(path)  # %files follows symlinks
     return links
 
 

@@ -146,6 +146,17 @@ def test_a_failure_of_git_is_not_an_empty_answer(tmp_path, monkeypatch):
     assert "safe.directory" in raised.value.fix
 
 
+def test_a_shallow_clone_without_tags_gets_no_made_up_version(orch, tmp_path):
+    project = write_project(tmp_path / "origin", "app", more="[tool.setuptools_scm]")
+    commit(write_matrix(project, a={"pip": ["."]}))
+    git(project, "tag", "v1.2.0")
+    git(project, "commit", "--allow-empty", "--message=Later")
+    git(tmp_path, "clone", "--depth=1", project.as_uri(), "clone")
+    assert "fetch --unshallow" in " ".join(orch("check", cwd=tmp_path / "clone", status=1).stdout.split())
+    git(tmp_path / "clone", "fetch", "--unshallow", "--tags")
+    orch("check", cwd=tmp_path / "clone")
+
+
 def test_directories_that_are_nested_too_deeply_are_refused(orch, tiny, tmp_path):
     write_matrix(tmp_path, tiny, a={"copy": {"src": "/src"}})
     subprocess.run(["mkdir", "-p", "src/" + "d/" * 1100], cwd=tmp_path, check=True)

@@ -162,12 +162,18 @@ def test_a_file_that_a_shell_would_find_counts_and_the_output_does_not(section, 
     assert inputs() != first
 
 
+def test_the_users_own_files_in_images_count_as_inputs(tmp_path):
+    write(tmp_path, dict.fromkeys(("images/x.sif", "images/x.json", "images/cats/1.png"), ""))
+    copied = context.copied_files(read(tmp_path, "dockerfile", "FROM a\nCOPY . .\n"), tmp_path)
+    assert [path.name for path in copied if "images" in path.parts[-3:]] == ["images", "cats", "1.png"]
+
+
 def test_copying_everything_leaves_out_the_output_and_what_is_ignored(tmp_path):
     names = (
         "a",
         "Makefile",
         "images/x.sif",
-        "containers/x/lock.json",
+        "containers/scripts/secrets.env",
         "data/keep",
         "data/drop",
         "b/c/d.log",

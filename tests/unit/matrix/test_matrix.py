@@ -202,7 +202,7 @@ def test_requirements_and_environment_files_are_taken_as_they_are(load):
         ("tests: {nothing: ''}", 1, "could never fail"),
         ("copy: {../secret: /opt/x}", 1, "outside"),
         ("copy: {/etc: /opt/x}", 1, "outside"),
-        ("copy: {images: /opt/x}", 1, "orch's own output"),
+        ("copy: {images/a.sif: /opt/x}", 1, "orch's own output"),
         ("copy: {src: opt}", 1, "not absolute"),
         ("base: ada:secret@example.org/x", 1, "no password"),
         ("requirements: absent.txt", 1, "cannot read"),
