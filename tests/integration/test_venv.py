@@ -135,3 +135,71 @@ def test_a_mistake_is_explained(sh, line, status, message):
 def test_the_scripts_are_sound(sh, root):
     (release,) = root.glob("far/images/*/current")
     shellcheck(*release.glob("bin/*"), release / "libexec/start", root / "env/bin/python")
+
+
+def test_libraries_are_looked_for_in_the_image_s_site_packages_too(sh, root):
+    program = "import site; print(*site.getsitepackages(), sep=chr(10))"
+    image, environment = (
+        sh(f"{python} -c '{program}'").splitlines() for python in ("python", "env/bin/python")
+    )
+    assert environment == [f"{root}/my env/lib/python3.11/site-packages", *image]
+
+
+def test_a_kernel_replaces_no_other_kernel_or_directory(sh, root):
+    sh("vendor-venv two/venv; vendor-venv three/venv")
+    for name in ("two", "three"):
+        write_files(root / name / "venv/lib/python3.11/site-packages", {"ipykernel.py": ""})
+    kernels = root / "prefix/share/jupyter/kernels"
+    write_files(kernels, {"mine/kernel.json": "{}"})
+    install = "vendor-kernel --prefix prefix --venv"
+    sh(f"{install} two/venv; {install} three/venv; {install} three/venv")
+    for name in ("MINE", "vendor-venv"):
+        assert "Choose another name" in sh(f"{install} three/venv --name {name}", status=1)
+    mine, *specs = (json.loads(path.read_text()) for path in sorted(kernels.glob("*/kernel.json")))
+    assert mine == {} and specs[0]["display_name"] != specs[1]["display_name"]
+    assert [spec["argv"][-1] for spec in specs] == [
+        f"{root}/{name}/venv/bin/python" for name in ("two", "three")
+    ]
+
+
+def test_a_directory_is_no_environment_just_because_it_has_a_dot_orch(sh, root):
+    write_files(root / "project", {".orch/notes": "", "bin/python": "mine"})
+    assert "did not make it" in sh("vendor-venv project", status=1)
+
+
+@pytest.mark.parametrize("python", ["python3.11", "python3.10"])
+def test_a_failed_move_changes_nothing_and_a_later_one_keeps_every_file(sh, root, python):
+    """The environment is made to look as if it came from another image, with this Python."""
+    env, gone = root / python, write_wheel(root / "gone", "gone", "1.0")
+    sh(f"vendor-venv {python}; {python}/bin/pip install absl==1.5 {gone}")
+    gone.unlink()
+    (env / "lib/python3.11").rename(env / "lib" / python)
+    write_files(env, {".orch/image-packages.txt": "another", f"lib/{python}/site-packages/by_hand.py": ""})
+
+    def state():
+        paths = (
+            path for path in env.rglob("*") if "previous-" not in path.name and "listed" not in path.name
+        )
+        return {path: path.is_file() and path.read_bytes() for path in paths}
+
+    before = state()
+    assert "stays on its earlier release" in sh(f"vendor-venv {python}", status=1)
+    assert state() == before
+
+    (env / "previous-packages.txt").write_text("absl==1.5\n")
+    added_since = write_wheel(root / "wheels", "later", "1.0")
+    shutil.unpack_archive(added_since, env / "lib" / python / "site-packages", "zip")
+    sh(f"vendor-venv {python}")
+    assert sh(f"{python}/bin/python -c 'import absl, later; print(absl.version)'") == "1.5\n"
+    assert [len(list(env.rglob(name))) for name in ("absl.py", "gone.py", "by_hand.py")] == [1, 1, 1]
+
+
+def test_an_interrupted_move_is_undone_by_the_next(sh, root):
+    sh("vendor-venv killed; killed/bin/pip install absl==1.5")
+    take = "import pathlib, venv_files; venv_files.Snapshot(pathlib.Path('killed')).take()"
+    sh(f'PYTHONPATH=$(echo far/images/*/current/libexec) python -Bc "{take}"; rm killed/lib/*/*/absl.py')
+    assert "is being moved" in sh("killed/bin/python -V", status=1)
+    assert (
+        sh("vendor-venv killed >/dev/null; killed/bin/python -c 'import absl; print(absl.version)'")
+        == "1.5\n"
+    )

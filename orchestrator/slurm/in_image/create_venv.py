@@ -9,6 +9,7 @@ COMMAND is the path of IMAGE-venv in the current release, and PATTERN matches th
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import json
 import os
@@ -17,15 +18,20 @@ import shutil
 import site
 import subprocess
 import sys
+import tempfile
 import venv
 from importlib import metadata
 from pathlib import Path
 from shlex import quote
 
+from venv_files import Snapshot, remove_installed
+
 import orch_venv
 
 _HERE = Path(__file__).parent
 _STUB = "#!/bin/sh\n# Written by orch.\n"
+_KERNEL = "share/jupyter/kernels/python3"
+_STARTUP_FILES = ("orch_venv.py", "orch_pip.py", "~orch.pth")
 
 
 class Environment:
@@ -36,33 +42,81 @@ class Environment:
         self.packages = directory / "lib/python{}.{}/site-packages".format(*sys.version_info)
         # Not --system-site-packages, which would skip these if the image's Python is itself in a venv.
         self.image_directories = [path for path in site.getsitepackages() if os.path.isdir(path)]
-        self.to_restore = directory / "previous-packages.txt"
+        self.to_restore = directory / "previous-packages.txt"  # the user may edit it after a failed move
+        self.listed = directory / ".orch/listed-packages.txt"  # that list, as orch wrote it
 
     def create(self) -> None:
-        record, image = self.directory / orch_venv.IMAGE_PACKAGES, orch_venv.describe(self.image_directories)
-        pins = self.directory / orch_venv.PINS
-        if record.exists() and record.read_text("utf-8") != image:
-            pins.unlink(missing_ok=True)
-        earlier = [path for path in self.directory.glob("lib/python*/site-packages") if path != self.packages]
+        # These two show that the directory is an environment.
+        (self.directory / ".orch").mkdir(exist_ok=True)
+        if not (self.directory / "image.sif").is_symlink():
+            _link(self.directory / "image.sif", self.release / "image.sif")
+        snapshot = Snapshot(self.directory)
+        snapshot.restore()  # after an interrupted move
+        record = self.directory / orch_venv.IMAGE_PACKAGES
+        if record.exists() and record.read_text("utf-8") != orch_venv.describe(self.image_directories):
+            self._move(snapshot)
+        else:
+            self._install()
+        self._remove_other_pythons()
+        self.to_restore.unlink(missing_ok=True)
+        self.listed.unlink(missing_ok=True)
+
+    def _move(self, snapshot: Snapshot) -> None:
+        """Move to an image with other packages. If anything fails, the environment stays as it was."""
+        os.environ["ORCH_VENV_MOVING"] = "1"
+        snapshot.take()
+        try:
+            with contextlib.suppress(FileNotFoundError):  # The user may have edited the constraints.
+                (self.directory / orch_venv.PINS).replace(self.directory / f"previous-{orch_venv.PINS}")
+            self._install()
+        except BaseException:
+            snapshot.restore()
+            print(f"orch: {self.directory} is unchanged, and stays on its earlier release.", file=sys.stderr)
+            raise
+        snapshot.discard()
+
+    def _install(self) -> None:
         self._write_layout()
-        record.write_text(image, "utf-8")
+        _write(self.directory / orch_venv.IMAGE_PACKAGES, orch_venv.describe(self.image_directories))
         if not importlib.util.find_spec("pip") and not (self.packages / "pip").exists():
             self._run("-m", "ensurepip", "--default-pip")
         self._write_commands()
+        pins = self.directory / orch_venv.PINS
         if not pins.exists():
-            found = self._run(str(_HERE / "orch_pins.py"), self.pattern, *self.image_directories)
-            self._list_added([self.packages, *earlier], re.findall(r"^([\w-]+)==", found, re.M))
-            pins.write_text(found, "utf-8")
-        for path in earlier:
-            shutil.rmtree(path.parent)
+            text = self._run(str(_HERE / "orch_pins.py"), self.pattern, *self.image_directories)
+            self._list_added(re.findall(r"^([\w-]+)==", text, re.M))
+            _write(pins, text)
+        elif self.listed.exists():
+            self.to_restore.unlink(
+                missing_ok=True
+            )  # It is from a move that was undone, so nothing is missing.
         if self.to_restore.exists():
             self._restore()
-        if importlib.util.find_spec("ipykernel"):
+        if importlib.util.find_spec("ipykernel") and not (self.directory / _KERNEL).exists():
             # The image's own kernel may name the image's Python, which lacks the added packages.
             self._run("-m", "ipykernel", "install", "--sys-prefix")
 
+    def _other_pythons(self) -> list[Path]:
+        """Return the site-packages of the Python versions that the environment had before."""
+        paths = self.directory.glob("lib/python*/site-packages")
+        return [path for path in paths if path != self.packages and (path / "orch_venv.py").exists()]
+
+    def _remove_other_pythons(self) -> None:
+        """Remove the old copies of the packages that are installed again, and set all other files aside."""
+        available = metadata.distributions(path=[str(self.packages), *self.image_directories])
+        reinstalled = {"pip", "setuptools", *map(_name, available)}
+        for packages in self._other_pythons():
+            paths = [packages / name for name in _STARTUP_FILES]
+            for package in metadata.distributions(path=[str(packages)]):
+                if _name(package) in reinstalled:
+                    paths += (packages / path for path in package.files or () if ".." not in path.parts)
+            remove_installed(packages, paths)
+            if packages.parent.exists():
+                kept = Path(tempfile.mkdtemp(prefix=f"previous-{packages.parent.name}-", dir=self.directory))
+                packages.parent.replace(kept)
+                print(f"The files that were not installed again are kept in {kept}.")
+
     def _write_layout(self) -> None:
-        (self.directory / ".orch").mkdir(exist_ok=True)
         interpreter = os.path.realpath(sys.executable)
         builder = venv.EnvBuilder()
         context = builder.ensure_directories(str(self.directory))
@@ -89,10 +143,10 @@ class Environment:
             "utf-8",
         )
         for name in ("orch_venv.py", "orch_pip.py"):
-            shutil.copyfile(_HERE / name, self.packages / name)
+            _write(self.packages / name, (_HERE / name).read_text("utf-8"))
         # pip isolates a build from the plain paths. The name sorts last, so added projects come first.
         lines = (*self.image_directories, f"import orch_venv; orch_venv.start({self.image_directories!a})")
-        (self.packages / "~orch.pth").write_text("\n".join((*lines, "")), "utf-8")
+        _write(self.packages / "~orch.pth", "\n".join((*lines, "")))
 
     def _write_commands(self) -> None:
         """Write pip, and each command of the image's packages, so that they see the added packages."""
@@ -112,18 +166,22 @@ class Environment:
                 if script and not os.path.lexists(stub):
                     _program(stub, f'{start} {quote(script)} "$@"\n')
 
-    def _list_added(self, directories: list[Path], pinned: list[str]) -> None:
+    def _list_added(self, pinned: list[str]) -> None:
         """Save the requirements of the packages that were added, and remove those that this image pins."""
         requirements, replaced = [], []
-        for package in metadata.distributions(path=[*map(str, directories)]):
-            name = orch_venv.canonical(package.metadata["Name"])
+        for package in metadata.distributions(path=[*map(str, (self.packages, *self._other_pythons()))]):
+            name = _name(package)
             if name in pinned:
                 replaced.append(name)
-            elif name not in ("pip", "setuptools"):
-                requirements.append(f"{_requirement(package)}\n")
-        # A list that is already there has yet to be installed.
-        if requirements and not self.to_restore.exists():
-            self.to_restore.write_text("".join(sorted(requirements)), "utf-8")
+            elif name not in ("", "pip", "setuptools"):
+                requirements.append(_requirement(package))
+        # The user's edits since a failed move count, and so does what was installed or removed since then.
+        listed = _lines(self.listed) if self.to_restore.exists() else []
+        lines = [line for line in _lines(self.to_restore) if line in requirements or line not in listed]
+        lines += sorted(set(requirements).difference(listed, lines))
+        if lines or self.to_restore.exists():
+            _write(self.to_restore, "".join(f"{line}\n" for line in lines))
+            _write(self.listed, "".join(f"{line}\n" for line in requirements))
         if replaced:
             print(f"Using the image's own {', '.join(replaced)}.")
             self._run("-m", "pip", "uninstall", "--yes", *replaced)
@@ -131,8 +189,7 @@ class Environment:
     def _restore(self) -> None:
         print("Installing the added packages again, on top of this image.", flush=True)
         if subprocess.call([str(self.python), "-m", "pip", "install", "--quiet", "-r", str(self.to_restore)]):
-            sys.exit(f"orch: edit or delete {self.to_restore}, and then run again: {self.update}")
-        self.to_restore.unlink()
+            sys.exit(f"orch: change or remove that line of {self.to_restore}, and run again: {self.update}")
 
     def _run(self, *arguments: str) -> str:
         argv, env = (
@@ -143,6 +200,14 @@ class Environment:
         if done.returncode:
             sys.exit(f"{done.stdout}orch: cannot finish {self.directory}; to try again, run: {self.update}")
         return done.stdout
+
+
+def _name(package: metadata.Distribution) -> str:
+    return orch_venv.canonical(package.metadata["Name"] or "")
+
+
+def _lines(path: Path) -> list[str]:
+    return path.read_text("utf-8").splitlines() if path.exists() else []
 
 
 def _requirement(package: metadata.Distribution) -> str:
@@ -157,16 +222,23 @@ def _requirement(package: metadata.Distribution) -> str:
 
 
 def _link(path: Path, target: str | Path) -> None:
-    path.unlink(missing_ok=True)
-    path.symlink_to(target)
+    new = path.with_name(f".{path.name}.new")
+    new.unlink(missing_ok=True)
+    new.symlink_to(target)
+    new.replace(path)
+
+
+def _write(path: Path, text: str, mode: int = 0o666) -> None:
+    """Replace the file with one rename, because a job may be reading it, or the snapshot may link to it."""
+    new = path.with_name(f".{path.name}.new")
+    new.unlink(missing_ok=True)
+    new.touch(mode)
+    new.write_text(text, "utf-8")
+    new.replace(path)
 
 
 def _program(path: Path, text: str) -> None:
-    """Replace the file with one rename, because a job may be starting it."""
-    new = path.with_name(f".{path.name}.new")
-    new.write_text(text, "utf-8")
-    new.chmod(new.stat().st_mode | (new.stat().st_mode & 0o444) >> 2)
-    new.replace(path)
+    _write(path, text, 0o777)
 
 
 if __name__ == "__main__":

@@ -65,6 +65,7 @@ def start(image_directories: list[str]) -> None:
     sys.meta_path.sort(key=lambda finder: getattr(finder, "__name__", "") == "PathFinder")
     for directory in image_directories:
         site.addsitedir(directory)  # for its .pth files
+    _extend_site_packages(image_directories)
     if not os.environ.get(FOR_PIP):
         packages, modules = hidden()
         if packages or modules:
@@ -72,6 +73,20 @@ def start(image_directories: list[str]) -> None:
                 f"orch: {sys.prefix} has its own {', '.join(packages or modules)}, which hides the image's.\n"
                 f"Run {sys.prefix}/bin/pip check, which removes it.\n"
             )
+
+
+def _extend_site_packages(image_directories: list[str]) -> None:
+    """Make `site.getsitepackages()` list the image's directories, where GPU libraries are looked for.
+
+    `site.PREFIXES` cannot do that, because `site` resets it after it has run this.
+    """
+    original = site.getsitepackages
+
+    def getsitepackages(*prefixes: list[str] | None, **named: list[str] | None) -> list[str]:
+        directories = original(*prefixes, **named)
+        return directories if prefixes or named else list(dict.fromkeys(directories + image_directories))
+
+    site.getsitepackages = getsitepackages  # type: ignore[assignment]
 
 
 def _stop(message: str) -> None:

@@ -1,6 +1,11 @@
 # This is bin/python in an environment from IMAGE-venv. It enters the image, unless it is already in one.
 # shellcheck shell=sh disable=SC2154 # create_venv.py puts the variables before this text
 
+if [ -d "$venv/.orch/snapshot" ] && [ -z "$ORCH_VENV_MOVING" ]; then
+    printf 'orch: %s\n' "$venv is being moved to another release. If that was interrupted, run: $update" >&2
+    exit 1
+fi
+
 if [ -d /.singularity.d ]; then
     [ -x "$venv/bin/.python" ] || { cat "$venv/.orch/image-changed.txt" >&2; exit 1; }
     # Jupyter looks for its templates, extensions and settings under sys.prefix, which is the environment.
