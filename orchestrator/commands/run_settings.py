@@ -31,7 +31,7 @@ class Settings:
 
         As in a wrapper, a variable that the user or the image has set keeps its value.
         """
-        paths = (quoting.expanded(path, host.environ) for path in site.binds)
+        paths = (quoting.expanded_path(path, host.environ) for path in site.binds)
         self.binds += [Bind(Path(path), path, writable=True) for path in paths if os.path.exists(path)]
         for name, value in site.env.items():
             if name.lower().endswith("_proxy") and not proxies:

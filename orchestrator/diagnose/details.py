@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.diagnose import rulebook
+from orchestrator.facts.caches import kernel_caches
 
 PLACEHOLDER = re.compile(r"\{([a-z_]+)(?:\|([^{}]*))?\}")
 _SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z{]|orch )")
@@ -26,7 +27,9 @@ class Detail:
 
 @functools.cache
 def load() -> Mapping[str, Detail]:
-    return {name: Detail(**table) for name, table in rulebook.read("details")["detail"].items()}
+    details = {name: Detail(**table) for name, table in rulebook.read("details")["detail"].items()}
+    variables = {cache.paths: cache.variable for cache in kernel_caches()}
+    return {**details, "cache_variable": Detail(of="kernel_cache", table=variables)}
 
 
 def fill(template: str, line: bytes, surroundings: bytes) -> str:

@@ -16,6 +16,8 @@ from typing import Any, Literal
 
 import re2
 
+from orchestrator.facts.caches import kernel_caches
+
 Reach = Literal["attempt", "index", "command", "device", "run"]
 Rank = Literal["last-resort", "silent", "symptom", "effect", "cause", "root"]
 
@@ -108,7 +110,8 @@ def _alternatives(pattern: str) -> Iterator[str]:
 def load() -> Rulebook:
     grammar = read("grammar")
     rules = [rule for name in _FILES for rule in _rules(read(name))]
-    return Rulebook([*rules, *(Mark(**table) for table in grammar["mark"])], grammar["terms"])
+    terms = {**grammar["terms"], "kernelcache": "|".join(cache.paths for cache in kernel_caches())}
+    return Rulebook([*rules, *(Mark(**table) for table in grammar["mark"])], terms)
 
 
 def _rules(file: dict[str, Any]) -> Iterator[Rule]:

@@ -31,11 +31,11 @@ gpu_bind: closest
 
 module_reset: true
 modules_after_rocm: [craype-accel-amd-gfx90a]
+# OLCF also lists all_proxy, with a socks:// address that httpx, and so Hugging Face's client, rejects.
 env:
   http_proxy: http://proxy.ccs.ornl.gov:3128/
   https_proxy: http://proxy.ccs.ornl.gov:3128/
   ftp_proxy: ftp://proxy.ccs.ornl.gov:3128/
-  all_proxy: socks://proxy.ccs.ornl.gov:3128/
   no_proxy: localhost,127.0.0.0/8,*.ccs.ornl.gov
 binds: [/lustre/orion, /ccs/proj, /mnt/bb, /usr/share/libdrm]
 local_disk: /mnt/bb/$USER

@@ -23,8 +23,8 @@ gpu_request: gpus-per-node
 default_gpus: 1
 gpu_directives: [--mem-per-gpu=60G]
 
-# A project's directories are links, so binding /scratch itself would not show them.
-binds: [/scratch/$SLURM_JOB_ACCOUNT, /project/$SLURM_JOB_ACCOUNT, /flash/$SLURM_JOB_ACCOUNT]
+# A project's directories are links into /pfs. LUMI's singularity-userfilesystems module binds the same trees.
+binds: [/pfs, /scratch, /projappl, /project, /flash]
 
 # What LUMI's singularity-bindings module does, which users must otherwise install themselves. The versions of
 # Cray's directories come from the loaded modules, and libcurl, with all that it links, comes from the image.

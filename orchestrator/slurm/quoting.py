@@ -29,18 +29,28 @@ def expanded(text: str, environ: Mapping[str, str]) -> str:
     return _VARIABLE.sub(lambda found: environ.get(found[0].strip("${}"), ""), text)
 
 
+def site_path(path: str, form: str = "{}") -> str:
+    """Quote a site's path, written as `form`, as one shell word. It is empty if one of its variables is.
+
+    Otherwise /scratch/$PROJECT would become all of /scratch.
+    """
+    word = expanding(form.format(path))
+    for name in dict.fromkeys(variables(path)):
+        word = f"${{{name}:+{word}}}"
+    return word
+
+
+def expanded_path(path: str, environ: Mapping[str, str]) -> str:
+    """Return a site's path as a script would expand the result of `site_path`."""
+    return expanded(path, environ) if all(map(environ.get, variables(path))) else ""
+
+
 def search_path(entries: Iterable[str], form: str) -> str:
     """Return one shell word that joins a site's paths, each written as `form`: "{}:" or ":{}".
 
-    A variable that is empty adds nothing, because the loader takes an empty entry for the current directory.
+    A path that is left out adds no colon, because the loader takes an empty entry for the current directory.
     """
-    words = []
-    for entry in entries:
-        if whole := re.fullmatch(r"\$\{?([A-Za-z_]\w*)\}?", entry, re.ASCII):
-            words.append(f"${{{whole[1]}:+{form.format('$' + whole[1])}}}")
-        else:
-            words.append(expanding(form.format(entry)))
-    return "".join(words)
+    return "".join(site_path(entry, form) for entry in entries)
 
 
 def bash_word(text: str) -> str:

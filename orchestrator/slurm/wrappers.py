@@ -6,6 +6,7 @@ keeps its image when a newer one is deployed.
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable
 
 from orchestrator.model.artifact import ImageSpec
@@ -27,7 +28,7 @@ def wrappers(
     scripts[launcher] = render_template(
         "launcher.sh.j2",
         **container_values(site, profile),
-        **_check_values(site, profile),
+        **_wrapper_values(site, profile, image),
         site_binds=site.binds,
         image=image,
     )
@@ -36,9 +37,15 @@ def wrappers(
 
 def no_container_wrapper(site: Site, profile: ImageSpec, *, release: str, program: str) -> str:
     """Return the wrapper for a program of the environment in the directory `release`."""
-    values = _check_values(site, profile)
+    values = _wrapper_values(site, profile, release)
     return render_template("no-container-wrapper.sh.j2", **values, release=release, program=program)
 
 
-def _check_values(site: Site, profile: ImageSpec) -> dict[str, object]:
-    return {"site": site, "jax_platform": jax_platform(profile), "mpi": has_mpi(profile)}
+def _wrapper_values(site: Site, profile: ImageSpec, path: str) -> dict[str, object]:
+    """Return the template values of both kinds of wrapper. `path` differs from one release to the next."""
+    return {
+        "site": site,
+        "jax_platform": jax_platform(profile),
+        "mpi": has_mpi(profile),
+        "cache_name": hashlib.sha256(path.encode()).hexdigest()[:12],
+    }

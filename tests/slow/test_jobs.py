@@ -24,7 +24,7 @@ images:
 sites:
   frontier:
     account: abc123
-    env: {{http_proxy: {proxy}, https_proxy: {proxy}, ftp_proxy: ~, all_proxy: ~, no_proxy: ~}}
+    env: {{http_proxy: {proxy}, https_proxy: {proxy}, ftp_proxy: ~, no_proxy: ~}}
   campus: {{queue: batch}}
 """
 LOOPBACK = {"UCX_NET_DEVICES": "lo", "FI_TCP_IFACE": "lo", "FI_SOCKETS_IFACE": "lo"}

@@ -10,8 +10,9 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from orchestrator.facts.caches import kernel_caches
 from orchestrator.model.recipe import ROCM_ROOT
-from orchestrator.slurm import quoting
+from orchestrator.slurm import quoting, site_variables
 
 if TYPE_CHECKING:
     import jinja2
@@ -33,6 +34,7 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.globals["ROCM_ROOT"] = ROCM_ROOT
+    environment.globals["kernel_caches"] = kernel_caches
     environment.filters |= {
         "quote": shlex.quote,
         "quote_words": shlex.join,
@@ -40,6 +42,8 @@ def _environment() -> jinja2.Environment:
         "bash_path": quoting.bash_path,
         "expanding": quoting.expanding,
         "variables": quoting.variables,
+        "overridable": site_variables.overridable,
+        "site_path": quoting.site_path,
         "search_path": quoting.search_path,
         "folded": quoting.folded,
         "lua": quoting.lua_string,

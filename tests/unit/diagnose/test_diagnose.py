@@ -91,7 +91,7 @@ def test_a_name_that_the_log_lacks_is_replaced_or_its_sentence_is_omitted():
 
 def test_every_placeholder_is_defined_and_every_detail_is_used():
     used = {name for rule in RULES for name, _ in details.PLACEHOLDER.findall(rule.cause + rule.fix)}
-    assert used == set(details.load())
+    assert used | {detail.of for detail in details.load().values() if detail.of} == set(details.load())
     for rule in RULES:
         assert details.fill(rule.cause, b"", b""), rule.cause
         assert details.fill(rule.fix, b"", b""), rule.fix

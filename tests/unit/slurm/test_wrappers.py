@@ -1,11 +1,14 @@
 """What a wrapper passes to its container. The runtime is a script that prints its environment."""
 
+import contextlib
 import os
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from orchestrator.facts.caches import kernel_caches
+from orchestrator.host import files
 from orchestrator.model.artifact import ImageSpec
 from orchestrator.sites import load_sites
 from orchestrator.slurm.daily_commands import daily_commands
@@ -40,9 +43,14 @@ def launch(request, tmp_path):
         env["PATH"] = f"{tmp_path}:/usr/bin:/bin"
         done = subprocess.run(["sh", wrapper, "python"], env=env, capture_output=True, text=True)
         seen = dict(line.split("=", 1) for line in done.stdout.splitlines())
+        caches.add(seen.get("MIOPEN_USER_DB_PATH", ""))
         return None if done.returncode else seen, done.stderr
 
-    return launch
+    caches = set()
+    yield launch
+    for directory in filter(None, caches):
+        with contextlib.suppress(OSError):
+            os.rmdir(directory)
 
 
 container_only = pytest.mark.parametrize("launch", ["container"], indirect=True)
@@ -112,3 +120,34 @@ def test_kernels_and_environments_load_the_modules_that_the_image_needs(tmp_path
     env = {"PATH": "/usr/bin:/bin", **lmod_env(tmp_path)}
     said = subprocess.check_output(["bash", start, "ROCM_PATH"], env=env, text=True)
     assert said == f"{tmp_path}/rocm-6.2.4\n"
+
+
+@pytest.fixture
+def job_id(unique):
+    yield unique
+    files.remove(Path(f"/tmp/orch-{os.getuid()}-{unique}"))
+
+
+def test_kernel_caches_are_on_the_node_in_and_outside_a_job(launch, job_id):
+    names = {cache.variable for cache in kernel_caches()}
+    assert names >= {"TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "CUDA_CACHE_PATH", "CUPY_CACHE_DIR"}
+    outside, _ = launch(JAX, HOME="/nonexistent")
+    assert all(outside[name].startswith(f"/tmp/orch-{os.getuid()}-") for name in names)
+    assert Path(outside["MIOPEN_USER_DB_PATH"]).stat().st_mode & 0o777 == 0o700
+
+    inherited = {name: outside[name] for name in names} | {"TRITON_CACHE_DIR": "/my/own"}
+    inside, _ = launch(JAX, SLURM_JOB_ID=job_id, **inherited)
+    assert [name for name in names if job_id not in inside[name]] == ["TRITON_CACHE_DIR"]
+    assert inside["TRITON_CACHE_DIR"] == "/my/own"
+
+
+def test_a_cache_directory_that_is_a_link_is_not_used(launch, job_id, tmp_path):
+    Path(f"/tmp/orch-{os.getuid()}-{job_id}").symlink_to(tmp_path)
+    seen, _ = launch(JAX, SLURM_JOB_ID=job_id, TMPDIR=str(tmp_path))
+    assert Path(seen["MIOPEN_USER_DB_PATH"]).parent == tmp_path
+
+
+def test_a_job_on_frontier_gets_the_http_proxy_and_no_socks_proxy(launch, job_id):
+    seen, _ = launch(JAX, SLURM_JOB_ID=job_id, https_proxy="mine", no_proxy="my.host")
+    assert (seen["https_proxy"], seen["http_proxy"][:7], seen.get("all_proxy")) == ("mine", "http://", None)
+    assert seen["no_proxy"].startswith("my.host,localhost,")
