@@ -36,13 +36,16 @@ def deploy(
     wrap: Annotated[list[str] | None, value("PROGRAM", "Also create a wrapper for PROGRAM.")] = None,
     tcl: Annotated[bool, flag("--tcl", "Install a Tcl modulefile, for Environment Modules.")] = False,
     keep: Annotated[
-        int | None, value("N", "Keep only N releases, even if running jobs use the others.", min=1)
+        int | None,
+        value("N", "Remove all but N releases of each variant. Jobs that use them will fail.", min=1),
     ] = None,
     ssh: Annotated[
         str, value("COMMAND", "Connect with this ssh command and its options.", envvar="ORCH_SSH")
     ] = "ssh",
     no_container: options.NoContainer = False,
-    force: Annotated[bool, flag("--force", "Deploy even if the image is stale or failed its tests.")] = False,
+    force: Annotated[
+        bool, flag("--force", "Deploy even if the image is stale, failed its tests or needs a container.")
+    ] = False,
     as_json: options.Json = False,
     list_releases: Annotated[
         bool, flag("--list", "List the deployed releases, and what changed in each.", _RELEASES)
@@ -76,6 +79,7 @@ def deploy(
         deployments, destination, tcl=tcl, keep=keep, host=host, progress=lambda: options.progress_task(host)
     )
 
+    console.show_messages(warnings=[warning for report in reports for warning in report.deployed.warnings])
     machine = destination.target.machine
     if as_json:
         console.show_json(_result(report, machine) for report in reports)
@@ -93,6 +97,7 @@ def _list(destination: Destination, selector: Selector, as_json: bool) -> None:
     from orchestrator.report.releases import release_result, show_releases
 
     reports = list_releases(destination, selector.names, selector.settings)
+    console.show_messages(warnings=[problem for report in reports for problem in report.release.problems])
     if as_json:
         console.show_json({**release_result(each), "current": each.release.current} for each in reports)
     else:

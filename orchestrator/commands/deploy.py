@@ -8,11 +8,11 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 from orchestrator.commands import delivery
-from orchestrator.commands.selection import Selector
+from orchestrator.commands.selection import Selector, built
 from orchestrator.deliver.deploy import publish as installer
 from orchestrator.deliver.deploy import remote
 from orchestrator.deliver.deploy.release import IMAGE, Release, container_release
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, OrchError
 from orchestrator.host.machine import Host
 from orchestrator.host.task import Event, Task
 from orchestrator.images import store
@@ -70,9 +70,9 @@ def prepare_deployments(
     host: Host | None = None,
 ) -> list[Deployment]:
     """Check the selected images against their sites, and assemble their releases. This sends nothing."""
-    if no_container:
-        return _without_container(selector, programs)
     host = host or Host.current()
+    if no_container:
+        return _without_container(selector, programs, force, host)
     sif = delivery.select_sif(selector, host)
     images, notes = (
         ([delivery.image_at_path(sif, selector, host)], [])
@@ -92,19 +92,24 @@ def deploy(
     host: Host | None = None,
     progress: Callable[[], AbstractContextManager[Task]] = lambda: nullcontext(Task()),
 ) -> list[DeployReport]:
-    """Send the releases over one connection, and make each one current.
+    """Send the releases over one connection, and make each one current. If one is refused, none is sent.
 
     `progress` is entered after the login, because a live display would draw over a password prompt.
     """
     host, reports = host or Host.current(), []
     with remote.connected(destination.target, destination.ssh, host) as connection, progress() as task:
-        for deployment in deployments:
-            release = deployment.release
-            own = replace(task, subject=release.id)
-            reports.append(
-                DeployReport(deployment, installer.deploy(connection, release, own, tcl=tcl, keep=keep))
+        publications = [
+            installer.Publication(
+                connection, deployment.release, replace(task, subject=deployment.release.id), tcl=tcl
             )
-            task.report(Event("done", release.id))
+            for deployment in deployments
+        ]
+        for publication in publications:
+            publication.check()
+        connection.ask(["lock"], task)
+        for deployment, publication in zip(deployments, publications, strict=True):
+            reports.append(DeployReport(deployment, publication.publish(keep)))
+            task.report(Event("done", deployment.release.id))
     return reports
 
 
@@ -132,19 +137,45 @@ def _of_image(
     return Deployment(artifact, site, release, tuple(warnings), site.notes)
 
 
-def _without_container(selector: Selector, programs: Sequence[str]) -> list[Deployment]:
-    from orchestrator.deliver.deploy.no_container import left_out, no_container_release
-    from orchestrator.lock.pinning import with_pins
+def _without_container(
+    selector: Selector, programs: Sequence[str], force: bool, host: Host
+) -> list[Deployment]:
+    from orchestrator.deliver.deploy.no_container import no_container_release, omissions
 
     deployments = []
     for plan in selector.selection.plans():
         plan.variant.require_recipe("--no-container", "deploy the image itself")
-        variant, recipe = plan.variant, with_pins(plan.recipe, plan.stored_lock())
+        variant, recipe = plan.variant, plan.pinned()
         site = delivery.site_for(selector.site, plan.spec, selector.sites)
+        warnings = compat.delivery_warnings(site, plan.spec, None)
+        for omission in omissions(variant, recipe):
+            if not force:
+                raise omission
+            warnings.append(omission.message)
         wheels = store.wheels_directory(variant.root, variant.id)
         release = no_container_release(variant, recipe, plan.spec, site, wheels=wheels, programs=programs)
-        warnings = compat.delivery_warnings(site, plan.spec, None)
-        if missing := left_out(variant, recipe):
-            warnings.append(f"without a container, {variant.id} lacks {'; '.join(missing)}")
-        deployments.append(Deployment(variant, site, release, tuple(warnings)))
+        if len(recipe.stages) > 1:
+            warnings += _check_wheels(variant, selector, force, host)
+        notes = (
+            [f"the cluster's operating system takes the place of the base {variant.base}"]
+            if variant.base
+            else []
+        )
+        deployments.append(Deployment(variant, site, release, tuple(warnings), tuple(notes)))
     return deployments
+
+
+def _check_wheels(variant: Variant, selector: Selector, force: bool, host: Host) -> list[str]:
+    """Refuse wheels whose image is stale or failed its tests, and return the warnings about them."""
+    artifact = built(variant)
+    if artifact is None:
+        message = f"{variant.id} is not built, so its wheels may be out of date"
+        if not force:
+            raise OrchError(message, fix=f"orch build {variant.id}, or add --force to send them as they are")
+        return [message]
+    image = delivery.BuiltImage.of(variant, artifact, selector.sites, host)
+    if not force:
+        image.require_current()
+        if image.artifact.verdict == "failed":
+            delivery.require_tested(image.artifact)
+    return image.warnings

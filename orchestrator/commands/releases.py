@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from orchestrator.commands.deploy import Destination
-from orchestrator.deliver.deploy import history, remote
+from orchestrator.deliver.deploy import history, ownership, publish, remote
 from orchestrator.deliver.deploy.history import PackageChange, StoredRelease
+from orchestrator.deliver.deploy.manifest import stored_name
 from orchestrator.deliver.deploy.release import IMAGE
 from orchestrator.errors import InputError, OrchError, did_you_mean
 from orchestrator.host.machine import Host
@@ -68,10 +69,11 @@ def rollback(
             raise InputError(message, fix="name the one to roll back, or pass --all")
         pairs = [_target_and_current(releases, release) for releases in variants.values()]
         for target, _ in pairs:
+            ownership.require_switchable(far, target.id, target.name, variants[target.id], Task())
             _require_usable(far, target, force)
         reports = _reports(far, pairs)
         for target, _ in pairs:
-            far.ask(["rollback", target.id, target.name], Task())
+            publish.roll_back(far, target, variants[target.id], Task())
     return reports
 
 
@@ -108,7 +110,8 @@ def _target_and_current(
     releases: Sequence[StoredRelease], name: str | None
 ) -> tuple[StoredRelease, StoredRelease | None]:
     current = next((each for each in releases if each.current), None)
-    name = name or (current.previous if current else releases[0].name)
+    if not name and current:
+        name = current.previous
     target = next((each for each in releases if each.name == name), None)
     if target is None:
         message = f"{releases[0].id} has no release before the current one"
@@ -117,15 +120,25 @@ def _target_and_current(
 
 
 def _require_usable(far: remote.Remote, release: StoredRelease, force: bool) -> None:
-    if release.record is None:
-        return
     title = f"release {release.name} of {release.id}"
-    if release.record.verdict == "failed" and not force:
-        raise OrchError(f"{title} failed its tests", fix="choose another with --release, or pass --force")
-    expected = release.record.digest.removeprefix("sha256:")
-    if far.ask(["intact", f"{release.directory}/{IMAGE}", expected], Task()) != "yes":
-        message = f"the image in {title} is missing or corrupt, so nothing was changed"
-        raise OrchError(message, fix="choose another with --release, or deploy that image again")
+    has_image = bool(far.stat([f"{release.directory}/{name}" for name in (IMAGE, f"{IMAGE}.sha256")], Task()))
+    if not force:
+        fix = "choose another with --release, or pass --force"
+        if release.problems:
+            raise OrchError(f"{title} cannot be checked, because of {release.problems[0]}", fix=fix)
+        if has_image and not release.record:
+            raise OrchError(f"{title} has lost its test record", fix=fix)
+        if release.record and release.record.verdict == "failed":
+            raise OrchError(f"{title} failed its tests", fix=fix)
+    # The name of a large file starts with its hash.
+    links = far.entries(release.directory, Task()).values()
+    expected = {link.path: name for link in links if (name := stored_name(link.link_text))}
+    if release.record:
+        expected[f"{release.directory}/{IMAGE}"] = release.record.digest.removeprefix("sha256:")
+    for path, actual in far.hashes(list(expected), Task()).items():
+        if not expected[path].startswith(actual):
+            message = f"{path.rpartition('/')[2]} in {title} is missing or corrupt, so nothing was changed"
+            raise OrchError(message, fix="choose another with --release, or deploy that image again")
 
 
 def _reports(
@@ -138,7 +151,5 @@ def _reports(
     for release, replaced in pairs:
         before, after = packages[replaced.directory] if replaced else None, packages[release.directory]
         changed = None if before is None or after is None else history.changes(before, after)
-        reports.append(
-            ReleaseReport(release, f"{far.folder.rstrip('/')}/{release.directory}", changed, replaced)
-        )
+        reports.append(ReleaseReport(release, far.full_path(release.directory), changed, replaced))
     return reports

@@ -21,6 +21,8 @@ def release_result(report: ReleaseReport) -> dict[str, object]:
         "name": release.name,
         "release": report.path,
         "deployed_at": release.deployed_at,
+        "deployed_by": release.deployed_by,
+        "problems": release.problems,
         "digest": record.digest if record else None,
         "verdict": record.verdict if record else None,
         "replaced": report.replaced.name if report.replaced else None,
@@ -33,7 +35,9 @@ def show_releases(reports: Sequence[ReleaseReport]) -> None:
         if number:
             console.print_out()
         console.print_out(variant_id)
-        console.show_table(("", "release", "deployed (UTC)", "digest", "tests", "changes"), map(_row, own))
+        console.show_table(
+            ("", "release", "deployed (UTC)", "by", "digest", "tests", "changes"), map(_row, own)
+        )
 
 
 def show_rollback(report: ReleaseReport) -> None:
@@ -44,8 +48,12 @@ def show_rollback(report: ReleaseReport) -> None:
 
 def _row(report: ReleaseReport) -> tuple[str, ...]:
     release, record = report.release, report.release.record
-    image = (record.digest.removeprefix("sha256:")[:12], record.verdict) if record else ("-", "-")
-    return ("*" if release.current else "", release.name, _date(report), *image, _changes(report))
+    if record:
+        image = (record.digest.removeprefix("sha256:")[:12], str(record.verdict))
+    else:
+        image = ("-", "unreadable" if release.problems else "-")
+    mark = "*" if release.current else ""
+    return (mark, release.name, _date(report), release.deployed_by, *image, _changes(report))
 
 
 def _date(report: ReleaseReport) -> str:

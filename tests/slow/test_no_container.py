@@ -15,6 +15,8 @@ from orchestrator.host.task import Task
 from orchestrator.model.recipe import Script
 from orchestrator.tools.conda import conda_tool
 from tests.support.delivery import shellcheck
+from tests.support.private_index import write_wheel
+from tests.support.python_projects import write_files
 
 MATRIX = """\
 version: 1
@@ -34,11 +36,11 @@ images:
 @pytest.mark.stacks
 def test_the_locked_environment_is_installed_and_runs_a_job(orch, host, base, slurm, tmp_path):
     (tmp_path / "matrix.yaml").write_text(MATRIX.format(base=base))
-    words = ("deploy", "--no-container", "--to", tmp_path / "far", "--json")
+    words = ("deploy", "--no-container", "--to", tmp_path / "far", "--json", "--force")
     assert "orch lock" in orch(*words, cwd=tmp_path, status=1).stderr
     orch("lock", cwd=tmp_path)
     done = orch(*words, cwd=tmp_path)
-    assert "lacks the system packages git" in done.stderr
+    assert "would lack what its 'apt' adds" in done.stderr
     release = Path(done.results[0]["release"])
     shellcheck(*(release / name for name in ("install", "activate", "bin/python", "smoke.sbatch")))
     early = subprocess.run([release / "bin/python"], capture_output=True, text=True)
@@ -87,9 +89,75 @@ def test_a_source_build_s_wheel_replaces_the_published_one(orch, host, base, tmp
         variant, recipe, profile, site, wheels=tmp_path, suites=smoke.SUITES, programs=()
     )
     with remote.connected(remote.parse_target(f"{tmp_path}/far"), (), host) as far_end:
-        directory = publish.deploy(far_end, release, Task(), tcl=False, keep=None).release
+        directory = publish.Publication(far_end, release, Task(), tcl=False).publish(keep=None).release
     path = f"{conda_tool(host, Task(), 'micromamba')}/bin:/usr/bin:/bin"
     subprocess.run(
         [f"{directory}/install"], env={**host.environ, "PATH": path, "HOME": str(tmp_path)}, check=True
     )
     assert subprocess.check_output([f"{directory}/bin/python", "-c", "import six"]) == b"compiled here\n"
+
+
+PROJECTS = """\
+version: 1
+images:
+  app:
+    matrix: {{python: 3.11.10}}
+    base: {base}
+    requirements: requirements.txt
+"""
+PYPROJECT = """\
+[build-system]
+requires = ["setuptools"]
+build-backend = "setuptools.build_meta"
+[project]
+name = "{name}"
+version = "1.0"
+"""
+EXTENSION = """\
+#include <Python.h>
+static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast"};
+PyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&module); }
+"""
+
+
+@pytest.mark.stacks
+def test_projects_local_wheels_and_compiled_wheels_are_installed(orch, host, base, tmp_path):
+    root = tmp_path / "project"
+    write_wheel(root / "dist", "named", "1.0")
+    write_wheel(root / "links", "linked", "1.0")
+    requirements = "./plain\n-e ./edited\n./fast\n./dist/named-1.0-py3-none-any.whl\n-f links\nlinked\n"
+    setup = "from setuptools import Extension, setup\nsetup(ext_modules=[Extension('fast', ['fast.c'])])\n"
+    write_files(
+        root,
+        {
+            "matrix.yaml": PROJECTS.format(base=base),
+            "requirements.txt": requirements,
+            **{f"{name}/pyproject.toml": PYPROJECT.format(name=name) for name in ("plain", "edited", "fast")},
+            **{f"{name}/{name}.py": "" for name in ("plain", "edited")},
+            "fast/setup.py": setup,
+            "fast/fast.c": EXTENSION,
+        },
+    )
+    words = ("deploy", "--no-container", "--to", tmp_path / "far", "--json")
+    orch("lock", cwd=root)
+    assert "orch build" in orch(*words, cwd=root, status=1).stderr
+    orch("build", "--no-test", cwd=root)
+    release = Path(orch(*words, cwd=root).results[0]["release"])
+    shellcheck(release / "install", release / "activate")
+
+    env = {**host.environ, "PATH": f"{conda_tool(host, Task(), 'micromamba')}/bin:/usr/bin:/bin"}
+    env |= {"HOME": str(tmp_path), "CC": "false"}
+    write_files(release, {"sources/mine": ""})
+    refused = subprocess.run([release / "install"], env=env, capture_output=True, text=True)
+    assert "sources is in the way" in refused.stderr
+    (release / "sources").rename(tmp_path / "mine")
+    subprocess.run([release / "install"], env=env, check=True)
+    code = "import edited, fast, linked, named, plain; print(edited.__file__)"
+    assert subprocess.check_output([release / "bin/python", "-c", code], text=True).startswith(
+        f"{release}/sources/"
+    )
+
+    write_files(root, {"plain/plain.py": "edited = True"})
+    assert "is stale" in orch(*words, cwd=root, status=1).stderr
+    assert orch(*words, "--force", "--keep", "1", cwd=root).results[0]["warnings"] == []
+    assert not release.exists()

@@ -9,7 +9,9 @@ from pathlib import Path
 from tests.support.programs import free_port, need, need_root, wait_until
 from tests.support.servers import listens, serving
 
-_PROGRAMS = "sh base64 cat chmod cut dd dirname ln ls mkdir mv readlink rm sha256sum sleep stat touch"
+_PROGRAMS = (
+    "sh base64 cat chgrp chmod cut dd dirname id ln ls mkdir mv readlink rm sha256sum sleep stat touch"
+)
 
 
 @dataclass

@@ -1,18 +1,27 @@
-"""Reads the releases of a deployment, and finds what changed from one to the next."""
+"""Reads the releases of a deployment, their order, and what changed from one to the next."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC
+from itertools import pairwise
 from pathlib import Path
 
-from orchestrator.deliver.deploy.release import RECORD, SBOM
-from orchestrator.deliver.deploy.remote import Remote
+from orchestrator.deliver.deploy.manifest import MANIFEST, RELEASE_NAME, Manifest
+from orchestrator.deliver.deploy.release import MODULE_LUA, MODULE_TCL, RECORD, SBOM
+from orchestrator.deliver.deploy.remote import Entry, Remote
+from orchestrator.deliver.deploy.smoke_jobs import SMOKE_JOB
+from orchestrator.errors import InputError
 from orchestrator.host.task import Task
-from orchestrator.images import store
+from orchestrator.images import record
 from orchestrator.images.sbom_packages import Packages, packages_in
 from orchestrator.model.artifact import Artifact
+from orchestrator.parsing import stored
+
+NO_RELEASE = "none"  # the text of the link in replaced/ for a release that has none before it
+# Without a readable manifest, one of these shows that orch made a release: it names that very directory.
+SIGNED_FILES = (MODULE_LUA, MODULE_TCL, SMOKE_JOB)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,9 +29,12 @@ class StoredRelease:
     id: str
     name: str
     deployed_at: str  # UTC, ISO 8601
+    deployed_by: str
     current: bool
     previous: str | None  # the release that a rollback from this one returns to
     record: Artifact | None  # as it was when deployed; None for a release without a container
+    manifest: Manifest | None  # None for a release from before orch 0.3.0
+    problems: tuple[str, ...]  # a message for each of its stored files that cannot be read
 
     @property
     def directory(self) -> str:
@@ -39,33 +51,111 @@ class PackageChange:
 
 def releases(remote: Remote, task: Task) -> dict[str, list[StoredRelease]]:
     """Return each variant's releases, the most recently deployed first."""
-    rows: dict[str, list[list[str]]] = {}
-    for entry in remote.ask(["releases"], task).split():
-        variant_id, *row = entry.split(",")
-        rows.setdefault(variant_id, []).append(row)
-    return {variant_id: _of_variant(remote, variant_id, own, task) for variant_id, own in rows.items()}
+    ids = (directory.removeprefix("images/") for directory in remote.ask(["variants"], task).split())
+    by_id = {variant_id: releases_of(remote, variant_id, task) for variant_id in ids}
+    return {variant_id: listed for variant_id, listed in by_id.items() if listed}
 
 
-def _of_variant(
-    remote: Remote, variant_id: str, rows: Sequence[list[str]], task: Task
-) -> list[StoredRelease]:
-    names = [name for _, name, _, _ in rows]
+def releases_of(remote: Remote, variant_id: str, task: Task) -> list[StoredRelease]:
+    """Return the releases that orch made of one variant, the most recently deployed first."""
+    home = f"images/{variant_id}"
+    entries = remote.entries(home, task)
+    directories = [
+        entry
+        for entry in entries.values()
+        if entry.kind == "directory" and RELEASE_NAME.fullmatch(entry.name)
+    ]
+    wanted = [f"{entry.path}/{name}" for entry in directories for name in (MANIFEST, RECORD, *SIGNED_FILES)]
+    files = remote.read_all(wanted, task)
+    candidates = (_release(remote, variant_id, directory, files) for directory in directories)
+    listed = sorted(filter(None, candidates), key=lambda release: release.deployed_at, reverse=True)
+
+    current = entries.get(f"{home}/current")
+    previous = _previous(listed, replaced_links(remote, variant_id, task))
     return [
-        StoredRelease(
-            id=variant_id,
-            name=name,
-            deployed_at=datetime.fromtimestamp(int(time), UTC).isoformat(),
-            current=name == current,
-            # Release 0.1.0 of orch did not record what a deployment replaced.
-            previous=replaced if replaced in names else older,
-            record=_record(remote, f"images/{variant_id}/{name}/{RECORD}", task),
+        replace(
+            release,
+            current=current is not None and current.link_text.rstrip("/") == release.name,
+            previous=previous[release.name],
         )
-        for (current, name, time, replaced), older in zip(rows, [*names[1:], None], strict=True)
+        for release in listed
     ]
 
 
-def _record(remote: Remote, path: str, task: Task) -> Artifact | None:
-    return store.parse(remote.read(path, task), Path(path))
+def _release(
+    remote: Remote, variant_id: str, directory: Entry, files: Mapping[str, bytes]
+) -> StoredRelease | None:
+    manifest: Manifest | None = None
+    artifact: Artifact | None = None
+    problems = []
+    if (path := f"{directory.path}/{MANIFEST}") in files:
+        try:
+            manifest = stored.decode(files[path], Manifest, remote.full_path(path))
+        except InputError as error:
+            problems.append(str(error))
+    if manifest and (manifest.id, manifest.name) != (variant_id, directory.name):
+        return None
+    if not manifest and not any(_is_signed(files, directory.path, name) for name in SIGNED_FILES):
+        return None
+    if (path := f"{directory.path}/{RECORD}") in files:
+        try:
+            artifact = record.decode(files[path], Path(remote.full_path(path)))
+        except InputError as error:
+            problems.append(str(error))
+    return StoredRelease(
+        id=variant_id,
+        name=directory.name,
+        deployed_at=(manifest.deployed_at if manifest else directory.modified).astimezone(UTC).isoformat(),
+        deployed_by=manifest.deployed_by if manifest else directory.owner,
+        current=False,
+        previous=None,
+        record=artifact,
+        manifest=manifest,
+        problems=tuple(problems),
+    )
+
+
+def _is_signed(files: Mapping[str, bytes], directory: str, name: str) -> bool:
+    text = files.get(f"{directory}/{name}", b"")
+    return b"Written by orch" in text and f"/{directory}".encode() in text
+
+
+def replaced_links(remote: Remote, variant_id: str, task: Task) -> dict[str, str]:
+    """Return the text of each of orch's links in replaced/, by release."""
+    entries = remote.entries(f"images/{variant_id}/replaced", task).values()
+    return {entry.name: entry.link_text for entry in entries if is_replaced_link(entry)}
+
+
+def is_replaced_link(entry: Entry) -> bool:
+    names_a_release = entry.link_text == NO_RELEASE or RELEASE_NAME.fullmatch(entry.link_text)
+    return bool(names_a_release and RELEASE_NAME.fullmatch(entry.name))
+
+
+def _previous(listed: Sequence[StoredRelease], links: Mapping[str, str]) -> dict[str, str | None]:
+    """Return the release before each one. Those that no longer exist are passed over."""
+    # orch 0.1.0 wrote no links and had no rollback, so its releases replaced each other in order.
+    unlinked = [release.name for release in listed if release.name not in links and not release.manifest]
+    links = {**dict(pairwise(unlinked)), **links}
+    names = {release.name for release in listed}
+    return {
+        name: next((earlier for earlier in follow(name, links)[1:] if earlier in names), None)
+        for name in names
+    }
+
+
+def follow(start: str | None, previous: Mapping[str, str | None]) -> list[str]:
+    """Return a release and those that repeated rollbacks from it would reach, in that order."""
+    chain: dict[str, None] = {}
+    while start and start not in chain:
+        chain[start] = None
+        start = previous.get(start)
+    return list(chain)
+
+
+def rollback_chain(listed: Sequence[StoredRelease]) -> list[str]:
+    """Return the current release and those before it. A release that was rolled back is not among them."""
+    current = next((release.name for release in listed if release.current), None)
+    return follow(current, {release.name: release.previous for release in listed})
 
 
 def packages(remote: Remote, release: StoredRelease, task: Task) -> Packages | None:

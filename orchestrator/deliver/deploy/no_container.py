@@ -1,15 +1,14 @@
-"""Makes a release with no container: the image's locked packages, and a script that installs them."""
+"""Makes a release with no container: the image's packages and projects, and a script that installs them."""
 
 from __future__ import annotations
 
-import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from orchestrator.components import cuda
+from orchestrator.deliver.deploy.installation import MOVABLE_SCRIPTS, Installer
 from orchestrator.deliver.deploy.release import (
     Contents,
     Release,
@@ -18,37 +17,47 @@ from orchestrator.deliver.deploy.release import (
     wrapped_programs,
 )
 from orchestrator.deliver.deploy.smoke_jobs import smoke_jobs
-from orchestrator.deliver.deploy.transfer import LargeFile
 from orchestrator.errors import InputError, OrchError
-from orchestrator.host import files
-from orchestrator.model import scripts, shell
+from orchestrator.model import shell
 from orchestrator.model.artifact import ImageSpec
-from orchestrator.model.recipe import PREFIX, ROCM_ROOT, Apt, Conda, Env, Pip, Recipe, Script
-from orchestrator.model.secrets import without_logins
+from orchestrator.model.recipe import ROCM_ROOT, Conda, Env, Pip, Recipe, Script
 from orchestrator.model.variant import Variant
 from orchestrator.sites import Site
 from orchestrator.slurm.daily_commands import pip_commands
 from orchestrator.slurm.job_script import no_container_job_script
-from orchestrator.slurm.quoting import script
 from orchestrator.slurm.templates import render_template
 from orchestrator.slurm.wrappers import no_container_wrapper
 from orchestrator.smoke.plan import SUITES
 
-# These scripts work with no container, once their paths point into the release.
-_MOVABLE = ("cuda-link", "jax-unfuse-convolutions")
+_TRANSLATED_SCRIPTS = (*MOVABLE_SCRIPTS, "wheel-install", "check-compiled")
+# The first three adapt the image's operating system, whose place the cluster's takes. `activate` does the
+# work of the last.
+_UNNEEDED_SCRIPTS = ("mpich-link", "link-libraries", "host-libraries.py", "conda-variables")
+_KEY_FIXES = {
+    "apt": "take those packages from 'conda'",
+    "copy": "make those files part of a project under 'pip'",
+    "run": "replace those commands with packages under 'conda' or 'pip'",
+}
 
 
-def left_out(variant: Variant, recipe: Recipe) -> list[str]:
-    """Describe the parts of the image that a release with no container cannot have."""
-    steps = recipe.stages[-1].steps
-    packages = [name for step in steps if isinstance(step, Apt) for name in step.packages]
-    others = [step.name for step in steps if isinstance(step, Script)]
-    return [
-        *([f"the system packages {', '.join(packages)}"] if packages else []),
-        *(f"the step {name}" for name in others if name not in (*_MOVABLE, "wheel-install")),
-        *(f"the local package '{each.path}'" for each in variant.projects if each.install),
-        *(f"'{key}'" for key in ("base", "copy", "run") if getattr(variant, key)),
-    ]
+def omissions(variant: Variant, recipe: Recipe) -> Iterator[InputError]:
+    """Yield an error for each part of the image that a release with no container cannot have."""
+
+    def lacks(part: str, fix: str, key: str) -> InputError:
+        message = f"without a container, {variant.id} would lack {part}"
+        where = variant.where.get(key) or variant.where.get("")
+        return InputError(message, fix=f"{fix}, or add --force to deploy the rest", where=where)
+
+    for key, fix in _KEY_FIXES.items():
+        if getattr(variant, key):
+            yield lacks(f"what its '{key}' adds", fix, key)
+    base = variant.base_contents
+    if base and (base.has_prefix or base.frameworks or base.components):
+        yield lacks("the software of its base", "list that software in the image's own keys", "base")
+    for step in recipe.stages[-1].steps:
+        if isinstance(step, Script) and step.name not in (*_TRANSLATED_SCRIPTS, *_UNNEEDED_SCRIPTS):
+            fix = "set 'from: {rocm: host}'" if step.name.startswith("rocm") else "deploy it as a container"
+            yield lacks(f"the step {step.name}", fix, "from")
 
 
 def no_container_release(
@@ -61,7 +70,7 @@ def no_container_release(
     suites: Path = SUITES,
     programs: Sequence[str],
 ) -> Release:
-    """Return the release for a locked `recipe`. A source build's wheel is in the directory `wheels`."""
+    """Return the release for a locked `recipe`. The wheels that its build made are in `wheels`."""
     steps = recipe.stages[-1].steps
     if "python" not in profile.versions or variant.origins.get("cuda") == "nvidia":
         fix = "give it a 'python' axis, and take CUDA from conda or pip"
@@ -69,49 +78,34 @@ def no_container_release(
     if recipe.stages[-1].python:
         fix = "deploy it as a container, or add 'from: {python: conda}'"
         raise InputError(f"{variant.id} uses the Python of its base, so it needs a container", fix=fix)
-    if variant.wheel_directories or any(word.startswith("--config-settings") for word in variant.pip_options):
-        fix = "deploy it as a container, or remove --find-links DIRECTORY and --config-settings"
+    if any(word.startswith("--config-settings") for word in variant.pip_options):
+        fix = "deploy it as a container, or remove --config-settings"
         raise InputError(f"{variant.id} has options that only a container build can apply", fix=fix)
     if any(step.pins is None for step in steps if isinstance(step, Conda | Pip)):
         raise OrchError(f"{variant.id} has no lock, or a stale one", fix=f"orch lock {variant.id}")
-    built = {path.name: LargeFile(path, files.digest(path)) for path in sorted(wheels.glob("*.whl"))}
-    if not built and any(stage.export for stage in recipe.stages):
-        raise OrchError(f"the wheel of {variant.id} is not built", fix=f"orch build {variant.id}")
+    installer = Installer(variant, steps, wheels)
     programs = wrapped_programs(profile, programs)
 
     def contents(directory: str) -> Contents:
         if shlex.quote(directory) != directory:
             fix = "choose a directory whose path has no space or other special character"
             raise InputError(f"conda cannot create a working environment in {directory!r}", fix=fix)
-        made: dict[str, str | bytes | LargeFile] = dict(built)
-        install: list[list[str]] = []
-        for step in steps:
-            match step:
-                case Conda(pins=pins):
-                    made["conda.txt"] = script(pins or ())
-                case Pip(pins=pins) if pins:
-                    options = (option for each in steps if isinstance(each, Pip) for option in each.options)
-                    made[f"{step.name}.txt"] = script(map(without_logins, (*options, *pins)))
-                    install.append(["pip_install", "--no-deps", "-r", f"{step.name}.txt"])
-                case Script(name=name) if name in _MOVABLE:
-                    text = scripts.texts()[step.name]
-                    made[step.name] = _moved(text, directory)
-                    install.append([f"./{step.name}"])
-                case Script(name="wheel-install", arguments=(_, *bounds)):
-                    # pip would keep a published package of the same version.
-                    install.append(["pip_install", "--no-deps", "--force-reinstall", *built])
-                    install.append(["pip_install", *built, *bounds])
-        activate = (_activation(step, directory) for step in steps if isinstance(step, Env))
+        installation = installer.installation(directory)
+        variables = (
+            replace(step, value=installer.moved(step.value, directory))
+            for step in steps
+            if isinstance(step, Env)
+        )
         return {
-            **made,
+            **installation.files,
             "install": render_template(
                 "install.sh.j2",
                 site=replace(site, module_reset=False),
                 modules=site.conda_modules,
                 release=directory,
-                commands=install,
+                commands=installation.commands,
             ),
-            "activate": script(["# shellcheck shell=sh disable=SC2016", *activate]),
+            "activate": render_template("activate.sh.j2", release=directory, exports=map(_export, variables)),
             **pip_commands(variant.image, directory, container=False),
             **{
                 f"bin/{name}": no_container_wrapper(site, profile, release=directory, program=name)
@@ -129,13 +123,8 @@ def no_container_release(
     return Release(id=variant.id, image=variant.image, contents=contents)
 
 
-def _moved(text: str, directory: str) -> str:
-    places = {PREFIX: f"{directory}/env", cuda.ROOT: f"{directory}/cuda"}
-    return re.sub("|".join(places), lambda found: places[found[0]], text)
-
-
-def _activation(variable: Env, directory: str) -> str:
-    line = shell.export(replace(variable, value=_moved(variable.value, directory)))
+def _export(variable: Env) -> str:
+    line = shell.export(variable)
     if variable.value.startswith(ROCM_ROOT) and shlex.quote(variable.value) == variable.value:
         return line.replace(ROCM_ROOT, f'"${{ROCM_PATH:-{ROCM_ROOT}}}"')
     return line

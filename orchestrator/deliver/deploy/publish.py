@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import hashlib
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
+from orchestrator.deliver.deploy import cleanup, history, ownership
+from orchestrator.deliver.deploy.history import NO_RELEASE, StoredRelease
+from orchestrator.deliver.deploy.manifest import MANIFEST, Manifest
 from orchestrator.deliver.deploy.release import MODULE_LUA, MODULE_TCL, Release
 from orchestrator.deliver.deploy.remote import Remote
 from orchestrator.deliver.deploy.transfer import LargeFile, send
 from orchestrator.host.task import Task
+from orchestrator.parsing import stored
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,34 +27,117 @@ class Deployed:
     current: str  # a link that follows later deployments
     release: str  # never changes
     sent: int  # bytes of large files
+    warnings: tuple[str, ...] = ()  # what --keep has not removed, and why
 
 
-def deploy(remote: Remote, release: Release, task: Task, *, tcl: bool, keep: int | None) -> Deployed:
-    home = f"{remote.folder.rstrip('/')}/images/{release.id}"
-    # A release is named after its contents, so deploying the same files again changes nothing.
-    fingerprint = hashlib.sha256()
-    for path, content in _encoded(release, home).items():
-        fingerprint.update(
-            repr((path, content.digest if isinstance(content, LargeFile) else content)).encode()
+class Publication:
+    """One release on its way into a target directory."""
+
+    def __init__(self, remote: Remote, release: Release, task: Task, *, tcl: bool) -> None:
+        self._remote, self._release, self._task = remote, release, task
+        self._home = f"images/{release.id}"
+        # A release is named after its contents, so deploying the same files again changes nothing.
+        hashes = _hashes(_encoded(release, remote.full_path(self._home)))
+        self._name = hashlib.sha256(json.dumps(hashes).encode()).hexdigest()[:12]
+        self._contents = _encoded(release, remote.full_path(f"{self._home}/{self._name}"))
+        self._modulefile = release.version if tcl else f"{release.version}.lua"
+        self._module_target = f"{self._home}/current/{MODULE_TCL if tcl else MODULE_LUA}"
+
+    def check(self) -> list[StoredRelease]:
+        """Return the variant's releases, or raise an error if a file is in the way. This changes nothing."""
+        remote, release, task = self._remote, self._release, self._task
+        listed = history.releases_of(remote, release.id, task)
+        ownership.require_switchable(remote, release.id, self._name, listed, task)
+        modulefile = f"modulefiles/{release.image}/{self._modulefile}"
+        ownership.require_modulefile(remote, modulefile, self._module_target, task)
+        ownership.require_release_directory(remote, self._manifest(), listed, task)
+        return listed
+
+    def publish(self, keep: int | None) -> Deployed:
+        """Send the release and make it current. The caller holds the target directory's lock."""
+        remote, release, task = self._remote, self._release, self._task
+        listed = self.check()
+        manifest = self._manifest()
+        earlier = remote.read(f"{self._home}/{self._name}/{MANIFEST}", task)
+        contents = {**self._contents, MANIFEST: stored.encode(manifest, earlier).encode()}
+
+        cleanup.clear_staging(remote, release.id, task, resumable=manifest.links.values())
+        remote.ask(["begin", release.id, self._name], task)
+        sent = send(remote, contents, task)
+        switch = ["switch", release.image, self._modulefile, self._module_target]
+        _make_current(remote, release.id, _with_first(self._name, listed), listed, switch, task)
+        return Deployed(
+            module=f"{release.image}/{release.version}",
+            modulefiles=remote.full_path("modulefiles"),
+            current=remote.full_path(f"{self._home}/current"),
+            release=remote.full_path(f"{self._home}/{self._name}"),
+            sent=sent,
+            warnings=tuple(cleanup.prune(remote, release.id, keep, task)) if keep else (),
         )
-    name = fingerprint.hexdigest()[:12]
 
-    sent = send(remote, release.id, name, _encoded(release, f"{home}/{name}"), task)
-    modulefile = (release.version, MODULE_TCL) if tcl else (f"{release.version}.lua", MODULE_LUA)
-    remote.ask(["switch", release.image, *modulefile], task)
-    if keep:
-        remote.ask(["prune", keep], task)
-    return Deployed(
-        module=f"{release.image}/{release.version}",
-        modulefiles=f"{remote.folder.rstrip('/')}/modulefiles",
-        current=f"{home}/current",
-        release=f"{home}/{name}",
-        sent=sent,
-    )
+    def _manifest(self) -> Manifest:
+        links = {path: file.name for path, file in self._contents.items() if isinstance(file, LargeFile)}
+        return Manifest(
+            id=self._release.id,
+            name=self._name,
+            deployed_at=datetime.now(UTC),
+            deployed_by=self._remote.ask(["user"], self._task),
+            files={path: digest for path, digest in _hashes(self._contents).items() if path not in links},
+            links=links,
+        )
+
+
+def roll_back(remote: Remote, target: StoredRelease, listed: Sequence[StoredRelease], task: Task) -> None:
+    """Make one of the `listed` releases current. Later rollbacks do not return to those that it skips."""
+    chain = history.rollback_chain(listed)
+    chain = chain[chain.index(target.name) :] if target.name in chain else [target.name, *chain]
+    remote.ask(["begin", target.id, target.name], task)
+    _make_current(remote, target.id, chain, listed, ["rollback"], task)
+
+
+def _with_first(name: str, listed: Sequence[StoredRelease]) -> list[str]:
+    """Return the rollback chain once a release is deployed. One that is deployed again moves to the front."""
+    return list(dict.fromkeys([name, *history.rollback_chain(listed)]))
+
+
+def _make_current(
+    remote: Remote,
+    variant_id: str,
+    chain: Sequence[str],
+    listed: Sequence[StoredRelease],
+    request: Sequence[str],
+    task: Task,
+) -> None:
+    """Send the request that makes the first release of `chain` current, and link each one to the next."""
+    links = history.replaced_links(remote, variant_id, task)
+
+    def link(name: str, previous: str | None) -> None:
+        if links.get(name) != (text := previous or NO_RELEASE):
+            remote.ask(["replaced", name, text], task)
+            links[name] = text
+
+    # From now on, the order of releases that have no link no longer depends on their dates.
+    for release in listed:
+        link(release.name, release.previous)
+    # The chain of the current release stays as it is until the switch.
+    first, *rest = zip(chain, [*chain[1:], None], strict=True)
+    if chain[0] not in history.rollback_chain(listed):
+        link(*first)
+    remote.ask(request, task)
+    for name, previous in (first, *rest):
+        link(name, previous)
+    cleanup.clear_staging(remote, variant_id, task)
 
 
 def _encoded(release: Release, directory: str) -> dict[str, bytes | LargeFile]:
     return {
         path: content.encode() if isinstance(content, str) else content
         for path, content in release.contents(directory).items()
+    }
+
+
+def _hashes(contents: Mapping[str, bytes | LargeFile]) -> dict[str, str]:
+    return {
+        path: content.hash if isinstance(content, LargeFile) else hashlib.sha256(content).hexdigest()
+        for path, content in contents.items()
     }

@@ -2,13 +2,14 @@
 # Receives a deployment on the target machine. It needs a POSIX shell and coreutils, and installs nothing.
 #
 # It reads one request per line, and answers with a line that starts with "orch-done". A line that was cut short is
-# never acted on. Nothing that a job can see changes until `switch` or `rollback`, and then through one rename.
+# never acted on. Nothing that a job can see changes until `switch` or `rollback`, and then through one rename. The
+# sender decides what may be replaced or removed, from the answers to `list`, `read` and `hash`.
 #
 #   images/ID/store/HASH.sif     large files, by content
 #   images/ID/chunks/HASH.sif    the chunk index of each, from which a later deployment sends only what differs
-#   images/ID/RELEASE/           small files, and links into the store
+#   images/ID/RELEASE/           small files, links into the store, and release.json, which lists both
 #   images/ID/current            a link to one release
-#   images/ID/replaced/RELEASE   a link whose text names the release that was current before this one
+#   images/ID/replaced/RELEASE   a link whose text names the release that a rollback from this one returns to
 #   images/ID/.incoming/         files that are still being received
 
 fail() {
@@ -36,42 +37,148 @@ receive() {
     [ "$(hash_of "$incoming/file.$$")" = "$2" ] || fail "$1 was damaged in transit"
 }
 
-# releases_of DIRECTORY: prints the names of a variant's releases, the most recently deployed first.
-releases_of() {
-    # shellcheck disable=SC2045 # the names are hexadecimal
-    for name in $(ls -t "$1"); do
-        case $name in *[!0-9a-f]*) ;; *) echo "$name" ;; esac
-    done
-}
-
 point() {
     ln -sfT "$1" "$incoming/link.$$"
     mv -fT "$incoming/link.$$" "$2"
 }
 
+# inherit_access DIRECTORY: gives new files the access that this directory gives, but never write access for all.
+# Sets $group if they need the directory's group for that.
+inherit_access() {
+    mode=0$(stat -L -c %a -- "$1") group=$(stat -L -c %g -- "$1")
+    for_group=$((mode >> 3 & 7)) for_others=$((mode & 5))
+    # In a sticky directory, users do not share their files. With an ACL, the group's bits are only its mask.
+    # shellcheck disable=SC2012 # only the mode is read
+    if [ -k "$1" ] || [ "$(ls -dLl -- "$1" | cut -c11)" = + ]; then for_group=$((for_group & 5)); fi
+    if [ -g "$1" ] || [ "$for_group" = "$for_others" ]; then
+        group=''
+    elif [ "$(id -u)" != 0 ]; then
+        case " $(id -G) " in *" $group "*) ;; *) group='' for_group=$for_others ;; esac
+    fi
+    umask "0$((7 - for_group))$((7 - for_others))"
+}
+
+make_directory() {
+    [ ! -d "$1" ] || return 0
+    make_directory "$(dirname -- "$1")"
+    mkdir -p -- "$1"
+    [ -z "$group" ] || { chgrp -- "$group" "$1" && chmod g+s -- "$1"; }
+}
+
+# A new target directory is shared if the directory above it is. Otherwise its mode comes from the umask.
+create_target() {
+    parent=$1 group=''
+    until [ -e "$parent" ]; do parent=$(dirname -- "$parent"); done
+    [ $((0$(stat -L -c %a -- "$parent") & 01020)) != $((020)) ] || inherit_access "$parent"
+    make_directory "$1"
+}
+
+# lock: waits for other deployments to this directory, and keeps new ones waiting.
 # Not every cluster has flock, and not every file system has locks. Without them, concurrent deployments may fail.
-take_turn() {
-    { command -v flock && true >>.lock; } >/dev/null 2>&1 || return 0
-    exec 9>>.lock
-    until flock -n 9; do
-        [ $? = 1 ] || return 0
-        printf '\norch-waiting\n'
-        sleep 1
+on_lock() {
+    if [ ! -e .lock ] && [ ! -L .lock ] && [ -w . ]; then
+        true >>.lock
+        [ -z "$group" ] || chgrp "$group" .lock 2>/dev/null || true
+    fi
+    if [ -f .lock ] && [ -r .lock ] && command -v flock >/dev/null; then
+        # NFS locks only a file that is open for writing.
+        if [ -w .lock ]; then exec 9>>.lock; else exec 9<.lock; fi
+        until flock -n 9; do
+            [ $? = 1 ] || break
+            printf '\norch-waiting\n'
+            sleep 1
+        done
+    fi
+    answer
+}
+
+# user: answers with the name of the user who deploys.
+on_user() { answer "$(id -un 2>/dev/null || true)"; }
+
+# variants: answers with the directories that may hold a variant's releases.
+on_variants() {
+    names=''
+    for link in images/*/current; do
+        case $link in *[!A-Za-z0-9_.+/-]*) ;; *) [ ! -L "$link" ] || names="$names ${link%/current}" ;; esac
+    done
+    answer "$names"
+}
+
+# describe PATH...: prints six fields for each path that exists, as `Entry` in remote.py has them.
+describe() {
+    for path; do
+        status=$(TZ=UTC0 stat -c '%U %y' -- "$path" 2>/dev/null) || continue
+        kind=other text='' access=none
+        if [ -L "$path" ]; then
+            kind='link' text=$(readlink -- "$path")
+        elif [ -d "$path" ]; then
+            kind=directory
+        elif [ -f "$path" ]; then
+            kind='file'
+        fi
+        if [ -d "$path" ]; then
+            if [ -r "$path" ] && [ -w "$path" ] && [ -x "$path" ]; then access=writable; else access=denied; fi
+        fi
+        printf '%s\000' "$path" "$kind" "$text" "$access" "${status% * * *}" "${status#"${status% * * *}" }"
     done
 }
 
-# begin ID RELEASE [NAME...]: removes what an earlier attempt left, except the named large files.
+# stat PATH...
+on_stat() { answer "$(describe "$@" | base64 -w0)"; }
+
+# list DIRECTORY
+on_list() { on_stat "$1"/* "$1"/.[!.]* "$1"/..?*; }
+
+# read PATH...: answers with "-" for a missing file, or with ":" and as much as can be read of it, in base64.
+on_read() {
+    printf '\norch-done '
+    for path; do
+        if [ -e "$path" ]; then printf ' :'; else printf ' -'; fi
+        [ ! -f "$path" ] || base64 -w0 "$path" 2>/dev/null || true
+    done
+    echo
+}
+
+# hash PATH...: answers with the hash of each file, or with "-" if it cannot be read.
+on_hash() {
+    hashes=''
+    for path; do
+        if [ -f "$path" ] && [ -r "$path" ]; then hashes="$hashes $(hash_of "$path")"; else hashes="$hashes -"; fi
+    done
+    answer "$hashes"
+}
+
+# changed_since FILE DIRECTORY: answers "no" if only bytecode has been written in the directory since that file.
+on_changed_since() {
+    if newer=$(find "$2" ! -type d ! -name '*.pyc' -newer "$1" -print -quit 2>/dev/null) && [ -z "$newer" ]; then
+        answer no
+    else
+        answer yes
+    fi
+}
+
+# remove PATH...
+on_remove() {
+    rm -rf "$@"
+    answer
+}
+
+# remove_empty DIRECTORY...
+on_remove_empty() {
+    for path; do
+        if [ -d "$path" ] && [ ! -L "$path" ]; then rm -d "$path" 2>/dev/null || true; fi
+    done
+    answer
+}
+
+# begin ID RELEASE
 on_begin() {
-    take_turn
     home=images/$1 release=$2
     incoming=$home/.incoming
-    shift 2
-    mkdir -p "$home/store" "$home/chunks" "$home/replaced" "$incoming"
-    for left in "$incoming"/*; do
-        case " $* " in *" ${left##*/} "*) ;; *) rm -rf "$left" ;; esac
-    done
     if [ -d "$home/$release" ]; then folder=$home/$release; else folder=$incoming/release.$$; fi
-    mkdir -p "$folder"
+    for directory in "$home/store" "$home/chunks" "$home/replaced" "$incoming" "$folder"; do
+        make_directory "$directory"
+    done
     answer
 }
 
@@ -116,7 +223,8 @@ on_copy() { write_at "$incoming/$1" "$2" "$3" if="$basis" skip="$4" 2>/dev/null 
 on_store() {
     write_at "$incoming/$1" 0 0 conv=fsync
     if [ "$(hash_of "$incoming/$1")" = "$2" ]; then
-        chmod a-w "$incoming/$1"
+        # Another user may have sent the start of the file.
+        chmod a-w "$incoming/$1" 2>/dev/null || true
         mv -fT "$incoming/$1" "$home/store/$1"
         answer verified
     else
@@ -142,91 +250,44 @@ on_link() {
 on_put() {
     receive "$@"
     [ "$4" != program ] || chmod +x "$incoming/file.$$"
-    mkdir -p "$(dirname "$folder/$1")"
+    make_directory "$(dirname "$folder/$1")"
     mv -fT "$incoming/file.$$" "$folder/$1"
     answer
 }
 
-# switch IMAGE MODULEFILE FILE: the modulefile is a link through `current`, so it changes with the same rename.
+# replaced RELEASE PREVIOUS
+on_replaced() {
+    point "$2" "$home/replaced/$1"
+    answer
+}
+
+# switch IMAGE MODULEFILE PATH: the modulefile is a link through `current`, so it changes with the same rename.
 on_switch() {
-    mkdir -p "modulefiles/$1"
+    make_directory "modulefiles/$1"
     [ "$folder" = "$home/$release" ] || mv -T "$folder" "$home/$release"
-    touch "$home/$release"
-    if before=$(readlink "$home/current") && [ "$before" != "$release" ]; then
-        point "$before" "$home/replaced/$release"
-    fi
     point "$release" "$home/current"
-    point "../../$home/current/$3" "modulefiles/$1/$2"
-    rm -rf "$incoming"
+    [ -L "modulefiles/$1/$2" ] || ln -sT "../../$3" "modulefiles/$1/$2"
     answer
 }
 
-# prune COUNT: keeps the current release, the one that it replaced and the newest others, with their large files.
-on_prune() {
-    count=0 seen='' used=''
-    for old in "$release" $(readlink "$home/replaced/$release") $(releases_of "$home"); do
-        case $seen in *" $old "*) continue ;; esac
-        [ -d "$home/$old" ] || continue
-        seen="$seen $old "
-        if [ $((count += 1)) -gt "$1" ]; then
-            rm -rf "${home:?}/$old" "$home/replaced/$old"
-            continue
-        fi
-        for entry in "$home/$old"/*; do
-            [ ! -L "$entry" ] || used="$used $(readlink "$entry") "
-        done
-    done
-    for stored in "$home"/store/* "$home"/chunks/*; do
-        case $used in *"/${stored##*/} "*) ;; *) rm -f "$stored" ;; esac
-    done
-    answer
-}
-
-# read PATH: answers with the file in base64, or with nothing if it cannot be read.
-on_read() { answer "$(base64 -w0 "$1" 2>/dev/null)"; }
-
-# releases: answers with ID,CURRENT,RELEASE,TIME,REPLACED for each release, a variant's newest first.
-on_releases() {
-    found=''
-    for home in images/*; do
-        current=$(readlink "$home/current") || continue
-        for name in $(releases_of "$home"); do
-            replaced=$(readlink "$home/replaced/$name") || replaced=''
-            found="$found ${home#images/},$current,$name,$(stat -c %Y "$home/$name"),$replaced"
-        done
-    done
-    answer "$found"
-}
-
-# lock: waits for other deployments to this directory, and keeps new ones waiting.
-on_lock() {
-    take_turn
-    answer
-}
-
-# intact PATH HASH
-on_intact() {
-    if [ -r "$1" ] && [ "$(hash_of "$1")" = "$2" ]; then answer yes; else answer no; fi
-}
-
-# rollback ID RELEASE
+# rollback: makes the release that `begin` named current.
 on_rollback() {
-    incoming=images/$1/.incoming
-    mkdir -p "$incoming"
-    point "$2" "images/$1/current"
-    rm -rf "$incoming"
+    point "$release" "$home/current"
     answer
 }
 
 # serve DIRECTORY [create]
 serve() {
     set -e
+    export LC_ALL=C
     # With a trap the shell waits for the program that it is running, and so leaves none behind.
     trap 'exit 1' HUP INT TERM
-    [ "${2-}" != create ] || mkdir -p -- "$1"
+    [ "${2-}" != create ] || create_target "$1"
     [ -d "$1" ] || fail "there is no such directory"
-    CDPATH='' cd -- "$1"
-    answer "$(pwd)"
+    CDPATH='' cd -P -- "$1"
+    inherit_access .
+    # A path through a link would not lead to the release inside a container that lacks the link's target.
+    answer "$(pwd -P)"
     while read -r request words; do
         # shellcheck disable=SC2086 # the sender allows no space or pattern in a word
         "on_$request" $words

@@ -12,7 +12,7 @@ from orchestrator import facts
 from orchestrator.deliver.deploy.smoke_jobs import SMOKE_JOB, smoke_jobs
 from orchestrator.deliver.deploy.transfer import LargeFile
 from orchestrator.errors import InputError
-from orchestrator.images import store
+from orchestrator.images import record
 from orchestrator.model.artifact import Artifact, ImageSpec
 from orchestrator.sites import Site, modules
 from orchestrator.slurm import modulefile
@@ -27,7 +27,7 @@ IMAGE, RECORD, SBOM = "image.sif", "image.json", "image.cdx.json"
 MODULE_LUA, MODULE_TCL = "module.lua", "module.tcl"
 
 _NAME = r"\w[\w.+-]*"
-_NEVER_WRAPPED = ("apptainer", "singularity", "cat", "id", "install")
+_NEVER_WRAPPED = ("apptainer", "singularity", "cat", "id", "install", "mktemp")
 
 Contents = Mapping[str, str | bytes | LargeFile]
 
@@ -63,7 +63,7 @@ def container_release(
     has_python = "python" in programs or any(name in profile.versions for name in facts.frameworks())
     image = LargeFile(Path(artifact.location), artifact.digest)
     sbom = image.path.with_suffix(".cdx.json")
-    record = store.to_json(replace(artifact, location=IMAGE, stamp=""))
+    record_text = record.encode(replace(artifact, location=IMAGE, stamp=""))
 
     def contents(directory: str) -> Contents:
         path, smoke = f"{directory}/{IMAGE}", f"{directory}/smoke"
@@ -78,7 +78,7 @@ def container_release(
         return {
             IMAGE: image,
             f"{IMAGE}.sha256": f"{image.hash}  {IMAGE}\n",
-            RECORD: record,
+            RECORD: record_text,
             **({SBOM: sbom.read_bytes()} if sbom.exists() else {}),
             **daily_commands(name, directory, launcher=f"{directory}/bin/{launcher}", modules=needs),
             **(pip_commands(name, directory, container=True) if has_python else {}),

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import posixpath
 import re
 import shlex
 import subprocess
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
+from typing import Literal
+
+import msgspec
 
 from orchestrator.errors import CommandError, InputError
 from orchestrator.host import process
@@ -31,6 +36,32 @@ class Target:
 
     def __str__(self) -> str:
         return f"{self.machine}:{self.folder}" if self.machine else self.folder
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file of any kind on the target machine."""
+
+    path: str  # relative to the target directory
+    kind: Literal["file", "directory", "link", "other"]
+    link_text: str
+    directory_access: Literal["writable", "denied", "none"]  # "none" unless it is or links to a directory
+    owner: str
+    modified: datetime
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+
+def _entries(answer: str) -> dict[str, Entry]:
+    fields = iter(base64.b64decode(answer).decode(errors="replace").split("\0")[:-1])
+    entries = {}
+    for path, kind, text, access, owner, time in zip(*[fields] * 6, strict=True):
+        values = {"path": path, "kind": kind, "link_text": text, "directory_access": access, "owner": owner}
+        modified = datetime.fromisoformat(time.replace(" +", "+"))
+        entries[path] = msgspec.convert({**values, "modified": modified}, Entry)
+    return entries
 
 
 def parse_target(text: str) -> Target:
@@ -81,7 +112,27 @@ class Remote:
 
     def read(self, path: str, task: Task) -> bytes:
         """Return a small file below the target directory, or nothing if it cannot be read."""
-        return base64.b64decode(self.ask(["read", path], task))
+        return self.read_all([path], task).get(path, b"")
+
+    def read_all(self, paths: Sequence[str], task: Task) -> dict[str, bytes]:
+        """Return the small files that exist, by path. One that cannot be read is empty."""
+        answers = zip(paths, self.ask(["read", *paths], task).split(), strict=True)
+        return {path: base64.b64decode(answer[1:]) for path, answer in answers if answer != "-"}
+
+    def hashes(self, paths: Sequence[str], task: Task) -> dict[str, str]:
+        """Return the SHA-256 of each file by path, or "-" for one that cannot be read."""
+        return dict(zip(paths, self.ask(["hash", *paths], task).split(), strict=True))
+
+    def stat(self, paths: Sequence[str], task: Task) -> dict[str, Entry]:
+        """Return those of the paths that exist."""
+        return _entries(self.ask(["stat", *paths], task))
+
+    def entries(self, directory: str, task: Task) -> dict[str, Entry]:
+        """Return what a directory holds, by path. A missing directory holds nothing."""
+        return _entries(self.ask(["list", directory], task))
+
+    def full_path(self, path: str) -> str:
+        return posixpath.join(self.folder, path)
 
     def tell(self, words: Sequence[str | int], payload: Iterable[bytes] = ()) -> None:
         """Send a request that has no answer."""
@@ -125,11 +176,13 @@ class Remote:
         self._listener.join(5)
         lines = [self._host.redact(line) for line in self._errors.tail if line.strip()]
         reason = lines[-1] if lines else "the connection closed"
-        if not self._create:
+        if not self._create and not self.folder:
             login = f", and that 'ssh {self._target.machine}' works" if self._target.machine else ""
             fix = f"check that --to names a deployment that you have access to{login}"
             return CommandError(f"cannot use {self._target}: {reason}", output=lines, fix=fix)
-        if self.folder:
+        if self.folder and re.search("Permission denied|Operation not permitted", reason):
+            fix = f"ask the owner of that file to run: chmod -R g+rwX {shlex.quote(self.folder)}"
+        elif self.folder:
             fix = "the previous deployment is unchanged; run the same command again to resume"
         elif self._target.machine:
             fix = f"check that 'ssh {self._target.machine}' works, and that you can write to the directory"

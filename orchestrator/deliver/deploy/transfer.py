@@ -37,16 +37,13 @@ class LargeFile:
         return self.hash + self.path.suffix
 
 
-def send(
-    remote: Remote, variant_id: str, release: str, contents: Mapping[str, bytes | LargeFile], task: Task
-) -> int:
-    """Send a release's files without making it current. Return the number of bytes of large files sent."""
-    large = {path: content for path, content in contents.items() if isinstance(content, LargeFile)}
-    remote.ask(["begin", variant_id, release, *(content.name for content in large.values())], task)
+def send(remote: Remote, contents: Mapping[str, bytes | LargeFile], task: Task) -> int:
+    """Send files of the release that was begun. Return the number of bytes of large files sent."""
     sent = 0
-    for path, file in large.items():
-        sent += _store(remote, path, file, task)
-        remote.ask(["link", path, file.name], task)
+    for path, content in contents.items():
+        if isinstance(content, LargeFile):
+            sent += _store(remote, path, content, task)
+            remote.ask(["link", path, content.name], task)
     task.step("writing the module, wrappers and job script")
     for path, content in contents.items():
         if isinstance(content, bytes):

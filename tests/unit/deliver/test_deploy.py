@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.host import files
-from orchestrator.images import store
+from orchestrator.images import record, store
 from tests.support.delivery import deployed_digest, fake_build, leftovers, shellcheck
 from tests.support.slurm import lmod_env
 
@@ -80,8 +80,8 @@ def test_an_image_that_rotted_here_is_not_deployed(deploy, tmp_path, far):
     deploy()
     rotten = Path(fake_build(tmp_path, 1).location)
     rotten.write_bytes(rotten.read_bytes()[:-1] + b"!")
-    record = store.record_path(tmp_path, "demo", "apptainer")
-    record.write_text(store.to_json(replace(store.read(record), stamp=files.stamp(rotten))))
+    path = store.record_path(tmp_path, "demo", "apptainer")
+    path.write_text(record.encode(replace(store.read(path), stamp=files.stamp(rotten))))
     assert "is corrupt" in deploy(status=1).stderr
     assert deployed_digest(far) == good.digest
 
@@ -91,7 +91,8 @@ def test_a_wrong_partial_file_is_not_resumed(deploy, tmp_path, far):
     incoming = far / "images/demo/.incoming"
     incoming.mkdir(parents=True)
     (incoming / f"{built.digest[7:]}.sif").write_bytes(b"something else")
-    (incoming / "abandoned.sif").touch()
+    (incoming / f"{'0' * 64}.sif").touch()
+    (incoming / "release.123/bin").mkdir(parents=True)
     assert deploy("--json").results[0]["sent"] == built.size
     assert deployed_digest(far) == built.digest and leftovers(far) == []
 
@@ -114,7 +115,7 @@ def test_two_deployments_at_once_both_succeed(orch, tmp_path, far):
 
 def test_a_record_cannot_lead_a_deployment_out_of_its_directory(deploy, tmp_path, far):
     built = fake_build(tmp_path)
-    (tmp_path / "images/demo.json").write_text(store.to_json(replace(built, id="../../out")))
+    (tmp_path / "images/demo.json").write_text(record.encode(replace(built, id="../../out")))
     assert "cannot name" in deploy("images/demo.sif", status=2).stderr and not far.exists()
 
 

@@ -1,6 +1,9 @@
 """`orch deploy --list` and `--rollback`."""
 
+import os
+import pwd
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -38,12 +41,13 @@ def release(tmp_path, to):
 def test_the_list_shows_what_changed_and_a_rollback_what_it_undoes(orch, release, far):
     old, first = release(0, packages={"jax": "0.4.35", "six": "1.16"})
     new, second = release(1, packages={"jax": "0.4.38", "einops": "0.8.0"}, passed=None)
+    me = pwd.getpwuid(os.getuid()).pw_name
     rows = [
         re.split(" {2,}", line) for line in orch("deploy", "--list", "--to", far, cwd=far).stdout.split("\n")
     ]
     assert [row[:2] + row[3:] for row in rows[2:4]] == [
-        ["*", second.name, new[7:19], "untested", "+einops 0.8.0, jax 0.4.35 -> 0.4.38, -six 1.16"],
-        ["", first.name, old[7:19], "cpu-tested", "-"],
+        ["*", second.name, me, new[7:19], "untested", "+einops 0.8.0, jax 0.4.35 -> 0.4.38, -six 1.16"],
+        ["", first.name, me, old[7:19], "cpu-tested", "-"],
     ]
     done = orch("deploy", "--rollback", "--to", far, cwd=far)
     assert "-einops 0.8.0, jax 0.4.38 -> 0.4.35, +six 1.16" in done.stdout
@@ -67,6 +71,38 @@ def test_a_release_that_was_rolled_back_is_not_returned_to_and_is_pruned_first(r
     release(2, keep=2)
     rollback(to)
     assert deployed_digest(far) == good and not bad.exists()
+
+
+@pytest.mark.parametrize(
+    ("story", "rollbacks"),
+    [
+        ("A B back C D+3", "C A"),
+        ("A B back A", ""),
+        ("Z A B A", "B Z"),
+        ("A B C back back B", "A"),
+        ("A B C back back =C", "A"),
+        ("A B C =A D+2", "A"),
+        ("A B back C+2 D+2", "C"),
+        ("A B C+2 A", "C B"),
+        ("A B C -B", "A"),
+    ],
+)
+def test_rollbacks_never_reach_a_rejected_release(story, rollbacks, release, to, far):
+    """A letter deploys, with +N for --keep. '=' rolls back to that release, and '-' deletes it by hand."""
+    directories = {}
+    for word in story.split():
+        if word == "back":
+            rollback(to)
+        elif word[0] == "=":
+            rollback(to, release=directories[word[1]].name)
+        elif word[0] == "-":
+            shutil.rmtree(directories[word[1]])
+        else:
+            directories[word[0]] = release(ord(word[0]), keep=int(word[2:] or 0))[1]
+    for letter in rollbacks.split():
+        assert rollback(to)[0].path == str(directories[letter])
+    with pytest.raises(OrchError, match="no release before"):
+        rollback(to)
 
 
 def test_a_corrupt_release_stops_the_rollback_of_every_variant(release, to, far):

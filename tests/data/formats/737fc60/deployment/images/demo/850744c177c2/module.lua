@@ -1,0 +1,7 @@
+-- Written by orch.
+whatis("demo: python 3.11.10")
+help("Inside the image: python, python3, demo-exec COMMAND\nMore packages: demo-venv DIR. Notebooks: demo-kernel, demo-lab\nSmoke test: sbatch $ORCH_RELEASE/smoke.sbatch")
+family("orch_image")
+local release = mode() == "unload" and os.getenv("ORCH_RELEASE") or "/srv/orch/images/demo/850744c177c2"
+prepend_path("PATH", release .. "/bin")
+setenv("ORCH_RELEASE", release)

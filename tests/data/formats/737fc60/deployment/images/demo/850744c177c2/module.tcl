@@ -1,0 +1,11 @@
+#%Module1.0
+# Written by orch.
+module-whatis "demo: python 3.11.10"
+proc ModulesHelp {} { puts stderr "Inside the image: python, python3, demo-exec COMMAND\nMore packages: demo-venv DIR. Notebooks: demo-kernel, demo-lab\nSmoke test: sbatch \$ORCH_RELEASE/smoke.sbatch" }
+conflict "demo"
+set release "/srv/orch/images/demo/850744c177c2"
+if {[module-info mode remove] && [info exists env(ORCH_RELEASE)]} {
+    set release $env(ORCH_RELEASE)
+}
+prepend-path PATH "$release/bin"
+setenv ORCH_RELEASE $release

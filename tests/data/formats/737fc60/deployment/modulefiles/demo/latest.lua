@@ -1,0 +1,1 @@
+../../images/demo/current/module.lua
