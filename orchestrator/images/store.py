@@ -15,15 +15,6 @@ from orchestrator.model.artifact import Artifact, EngineName, ImageSpec, TestRun
 from orchestrator.parsing import units
 from orchestrator.parsing.stored import Unreadable
 
-to_json = record.encode
-
-
-def parse(data: bytes, path: Path) -> Artifact | None:
-    try:
-        return record.decode(data, path)
-    except Unreadable:
-        return None
-
 
 def images_directory(root: Path) -> Path:
     return root / IMAGES

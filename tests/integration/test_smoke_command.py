@@ -10,7 +10,7 @@ import pytest
 from orchestrator import audit
 from orchestrator.host import files
 from orchestrator.host.machine import Host
-from orchestrator.images import store
+from orchestrator.images import record, store
 from orchestrator.model.artifact import ImageSpec, TestRun
 from orchestrator.model.findings import Check
 from tests.support import audit_images
@@ -132,7 +132,7 @@ def test_a_sif_is_tested_by_its_path_with_or_without_its_record(orch, project, t
         "suites",
         "audit",
     ]
-    (away / "tiny.json").write_text(store.to_json(replace(tiny, profile=ImageSpec(tests={"kept": "true"}))))
+    (away / "tiny.json").write_text(record.encode(replace(tiny, profile=ImageSpec(tests={"kept": "true"}))))
     assert "tests/kept" in checks_of(orch("test", "tiny.sif", "--json", cwd=away).results[0])
     with (away / "tiny.sif").open("ab") as stream:
         stream.write(b"damage")
@@ -170,7 +170,7 @@ def test_a_sif_from_elsewhere_is_deployed_once_it_is_tested(orch, tiny, apptaine
     # A failure here also counts against a pulled image whose own record says that it passed.
     failing = replace(tiny, profile=ImageSpec(tests={"here": "false"}))
     passed = TestRun(digest=tiny.digest, at="", checks=(Check(name="tests/here", status="passed"),))
-    sif.with_suffix(".json").write_text(store.to_json(store.with_test_run(failing, passed)))
+    sif.with_suffix(".json").write_text(record.encode(store.with_test_run(failing, passed)))
     run("test", sif.name, status=1)
     assert "failed its tests" in run("deploy", sif.name, "--to", "site", status=1).stderr
 
