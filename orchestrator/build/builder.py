@@ -249,10 +249,13 @@ class ImageBuilder:
             elif inputs != latest:
                 raise OrchError("the base or a copied file changed during the build", fix=sources.CHANGED_FIX)
             ownership.make_room(variant.root, variant.id, self._outputs, task)
+            twin = request.file_times.twin_of(images[-1].digest, recipe_digest(inputs))
             file_times.write_manifest(variant.root, variant.id, request.file_times.manifest)
             self._save_exports(request.exports)
             results = zip(self._outputs, images, strict=True)
-            return [self._record(engine, built, inputs, own, pins, request) for engine, built in results][-1]
+            return [
+                self._record(engine, built, inputs, own, pins, request, twin) for engine, built in results
+            ][-1]
 
     def _with_base_digests(self, pins: Lock, task: Task) -> Recipe:
         """Return the recipe to build. Bases are cached and recorded by digest, even if the lock has none."""
@@ -285,6 +288,7 @@ class ImageBuilder:
         own: dict[str, str],
         pins: Lock,
         request: BuildRequest,
+        twin: str | None,
     ) -> Artifact:
         from orchestrator.build.sbom import sbom
 
@@ -311,4 +315,4 @@ class ImageBuilder:
         files.write(
             store.sbom_path(variant.root, variant.id, engine), sbom(artifact, pins, request.inventory)
         )
-        return store.publish(variant.root, artifact, built.sif)
+        return store.publish(variant.root, artifact, built.sif, twin=twin)

@@ -60,33 +60,27 @@ def _files(variant: Variant, recipe: Recipe, host: Host) -> dict[str, _File]:
 def times_for(variant: Variant, recipe: Recipe, inputs: dict[str, str], host: Host) -> FileTimes:
     """Date the files of a build that is about to start."""
     last = file_times.read_manifest(variant.root, variant.id)
-    manifest = Manifest(inputs=inputs[PART], built_ns=time.time_ns())
     listed = _files(variant, recipe, host)
-    matrix_file = os.path.basename(variant.where[""].file) if variant.run and listed else None
-    unsettled = [
-        name
-        for name, file in listed.items()
-        if file.destinations and not _is_settled(last.files.get(os.fsencode(name)), file)
-    ]
+    manifest = Manifest(inputs=inputs[PART], built_ns=time.time_ns(), images=dict(last.images))
+    manifest.sources = {os.fsencode(name): file.digest for name, file in listed.items()}
+    copied = {os.fsencode(path): name for name, file in listed.items() for path in file.destinations}
+    matrix_file = os.path.basename(variant.where[""].file) if variant.run and copied else None
+    unsettled = [name for path, name in copied.items() if not _is_settled(last.files.get(path), listed[name])]
     committed = _commit_times(variant, recipe, [*unsettled, *([matrix_file] if matrix_file else [])])
 
     # A removed file keeps its time, so that it is newer if it comes back.
-    manifest.files = {name: Entry("", entry.time) for name, entry in last.files.items()}
-    copied = {}
-    for name, file in listed.items():
-        key = os.fsencode(name)
-        entry = file_times.dated(
-            file.digest, file.modified_ns, committed.get(name), last.files.get(key), last.built_ns
+    manifest.files = {path: Entry("", entry.time) for path, entry in last.files.items()}
+    for path, name in copied.items():
+        file = listed[name]
+        manifest.files[path] = file_times.dated(
+            file.digest, file.modified_ns, committed.get(name), last.files.get(path), last.built_ns
         )
-        manifest.files[key] = entry
-        for destination in file.destinations:
-            copied[os.fsencode(destination)] = entry.time
     if matrix_file:
         modified_ns = (variant.root / matrix_file).stat().st_mtime_ns
         manifest.commands = file_times.dated(
             digests.of(variant.run), modified_ns, committed.get(matrix_file), last.commands, last.built_ns
         )
-    return FileTimes(last, manifest, copied)
+    return FileTimes(last, manifest)
 
 
 def _is_settled(last: Entry | None, file: _File) -> bool:
@@ -115,7 +109,7 @@ def changes(variant: Variant, recipe: Recipe, artifact: Artifact, host: Host) ->
     manifest = file_times.read_manifest(variant.root, variant.id)
     if manifest.inputs != artifact.inputs.get(PART):
         return []
-    before = {os.fsdecode(name): entry.digest for name, entry in manifest.files.items() if entry.digest}
+    before = {os.fsdecode(name): digest for name, digest in manifest.sources.items()}
     now = {name: file.digest for name, file in _files(variant, recipe, host).items()}
     edited = [name for name in now if name in before and now[name] != before[name]]
     added = [name for name in now if name not in before]
@@ -129,7 +123,7 @@ def changes(variant: Variant, recipe: Recipe, artifact: Artifact, host: Host) ->
 
 
 def notes(variant: Variant, recipe: Recipe) -> Iterator[str]:
-    """Say what the copies leave out because git ignores it, apart from the files of Python's tools."""
+    """Say what the copies leave out, apart from Python's caches. Raise if they lack a submodule."""
     names = [
         posixpath.normpath(f"{step.source}/{name}")
         for step in project_copies(recipe)
@@ -142,6 +136,14 @@ def notes(variant: Variant, recipe: Recipe) -> Iterator[str]:
         yield (
             f"the image lacks what git ignores: {_some(left_out, 10)}. To include one of these, name it "
             "under 'copy'; to silence this note, list it in .dockerignore"
+        )
+    for step in project_copies(recipe):
+        if absent := sources.not_checked_out(variant.root, step):
+            yield f"the image lacks what the sparse checkout of {step.source} lacks: {_some(absent)}"
+    if "." in named and (hidden := sources.hidden_by_init(variant.root)):
+        yield (
+            f"the image lacks {_some(hidden)}, because of the line 'images' that 'orch init' used to add to "
+            ".dockerignore. Remove that line or, to silence this note, write it as 'images/'"
         )
 
 

@@ -83,13 +83,21 @@ def changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
 
 
 def has_released_files(stored: Mapping[str, str], plan: Plan, host: Host) -> bool:
-    """Return whether the files are unchanged since release 0.2.0 took them, with the ignore files."""
+    """Return whether the files are unchanged since release 0.2.0 took them.
+
+    It also copied the ignore files and, except for a Python project, what git ignores.
+    """
 
     def select(root: Path, step: Copy) -> Sequence[str] | None:
         names = sources.selection(root, step)
         if names is None or not sources.is_whole(step):
             return names
-        return (*names, *(name for name in sources.IGNORE_FILES if (root / step.source / name).is_file()))
+        source = root / step.source
+        also = [name for name in sources.IGNORE_FILES if (source / name).is_file()]
+        for name in () if step.is_project else sources.listing(root, step).git_ignored:
+            below = [name + status[0] for status in digests.statuses(str(source / name))]
+            also += [path for path in below if "__pycache__" not in path] + list(map(str, Path(name).parents))
+        return (*names, *also)
 
     return stored.get(FILES) == _digest(files_of(plan.variant, plan.recipe, host, select))
 

@@ -43,7 +43,7 @@ def test(
     gpu: Annotated[
         GpuChoice,
         value(
-            "MODE", "Run the GPU checks: required, off, or auto if this host has a GPU of the image's vendor."
+            "MODE", "Run the GPU checks: required, off, or auto if this host has a GPU that the image is for."
         ),
     ] = GpuChoice.auto,
     junit: Annotated[

@@ -19,7 +19,7 @@ from orchestrator.parsing.units import format_size, parse_size
 
 _DEFAULT = "20G"
 _PRUNED_TO = 0.8  # of the limit, so that the next builds need not prune again
-_ESTIMATE_FILE = ".size.json"
+_ESTIMATE_FILE = ".size.json"  # The user may have a size.json here.
 _ESTIMATE_SECONDS = 86400
 # The downloads that can be removed one by one. Any other directory of downloads is removed as a whole.
 _SINGLE_DOWNLOADS = {

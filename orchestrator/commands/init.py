@@ -13,7 +13,7 @@ from orchestrator.matrix.starter import starter
 # Images take gigabytes, so they do not belong in Docker's build context. A build hides them from git.
 _IGNORED = {
     ".gitignore": ("/containers/scripts/ca-bundle.pem", "/containers/scripts/secrets.env"),
-    ".dockerignore": ("images/*.sif",),
+    ".dockerignore": ("images/*.sif", "images/*.wheels", "images/.*"),
 }
 
 

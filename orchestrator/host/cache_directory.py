@@ -63,8 +63,8 @@ def entries(cache: Path, directory: str) -> list[Path]:
 def claim(home: Path) -> Path:
     """Return the cache's directory, after making it if that is necessary and possible."""
     cache = home / _SUBDIRECTORY
-    # Another orch may mark the directory and fill it while this one looks.
-    if _is_marked(home) or not (_is_marked(cache) or any(_foreign_entries(home))) or _is_marked(home):
+    is_shared = not _is_marked(home) and (_is_marked(cache) or any(_foreign_entries(home)))
+    if not is_shared or _is_marked(home):  # Another orch may have marked it and filled it in the meantime.
         cache = home
     with contextlib.suppress(OSError):
         cache.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -72,7 +72,7 @@ def claim(home: Path) -> Path:
         for name in _DIRECTORIES:
             (cache / name).mkdir(mode=0o700, exist_ok=True)
         if not _is_marked(cache):
-            for name in _DIRECTORIES:
+            for name in _DIRECTORIES if (cache / DOWNLOADS_LOCK).exists() else ("layers", "downloads"):
                 (cache / name).chmod(0o700)
             if cache != home:
                 _move_earlier_cache(home, cache)

@@ -61,6 +61,10 @@ class Checkout:
         names = self._names("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
         return [name.rstrip("/") for name in names]
 
+    def left_out_by_sparseness(self) -> list[str]:
+        skipped = (entry[2:] for entry in self._names("ls-files", "-t") if entry.startswith("S "))
+        return [name for name in skipped if not os.path.lexists(self.directory / name)]
+
     def latest_tag(self) -> str | None:
         """Return the latest tag with a digit in it among the ancestors of HEAD."""
         if not (head := self._head()):

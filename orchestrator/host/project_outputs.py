@@ -68,7 +68,8 @@ def _image_patterns(root: Path) -> list[str]:
     images = root / IMAGES
     built = {path.stem for path in images.glob(".locks/*.build")}
     patterns = ["*.sif", *_BOOKKEEPING]
-    for variant_id in sorted(built | {path.stem for path in images.glob("*.sif")}):
+    pulled = {path.stem for path in images.glob("*.sif") if '"proofs":' in _text(path.with_suffix(".json"))}
+    for variant_id in sorted(built | pulled):
         if re.fullmatch(r"[\w.+-]+", variant_id):
             patterns += [*(variant_id + suffix for suffix in _SUFFIXES), f"logs/{variant_id}.*.log"]
     return [*patterns, ".gitignore"] if _may_write_gitignore(root) else patterns

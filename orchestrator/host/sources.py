@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from orchestrator.errors import InputError, Where
-from orchestrator.host import digests, snapshot
+from orchestrator.host import digests, files, snapshot
 from orchestrator.host.git import Checkout
 from orchestrator.host.ignore_files import DockerIgnore, GitIgnore
 from orchestrator.host.project_outputs import CONTAINERS, IMAGES, SCRIPTS, ProjectOutputs
@@ -65,6 +65,36 @@ def listing(root: Path, step: Copy) -> Listing:
     return snapshot.shared(key, lambda: _Walk(root.resolve(), step).listing())
 
 
+def not_checked_out(root: Path, step: Copy) -> list[str]:
+    """Return the files of a copied directory that a sparse checkout lacks. Raise if it lacks a submodule."""
+    source = root.resolve() / step.source
+    if not (source.is_dir() and (checkout := Checkout.at(source))):
+        return []
+    docker = DockerIgnore(root.resolve(), source)
+    _require_submodules(checkout, source, [docker])
+    return [name for name in checkout.left_out_by_sparseness() if not docker.ignores(source / name)]
+
+
+def hidden_by_init(root: Path) -> list[str]:
+    """Return the user's files in `images/` that a line from an earlier release's `orch init` leaves out."""
+    if (
+        IMAGES not in files.text_or_nothing(root / ".dockerignore").splitlines()
+        or not (root / IMAGES).is_dir()
+    ):
+        return []
+    return [str(path.relative_to(root)) for path in ProjectOutputs(root).users_parts(root / IMAGES)]
+
+
+def _require_submodules(checkout: Checkout, directory: Path, docker: Sequence[DockerIgnore]) -> None:
+    for path in map(directory.joinpath, checkout.submodules):
+        if path.is_dir() and not any(path.iterdir()) and not any(rules.ignores_all(path) for rules in docker):
+            raise InputError(
+                "this git submodule is not checked out, so the image would lack its files",
+                fix="run 'git submodule update --init --recursive', or list it in .dockerignore",
+                where=Where(str(path)),
+            )
+
+
 class _GitRules:
     """What git ignores in one working tree or, outside a checkout, what the .gitignore files name."""
 
@@ -109,14 +139,8 @@ class _Walk:
 
     def _rules(self, directory: Path) -> _GitRules:
         rules = _GitRules(self._root, directory)
-        for name in rules.checkout.submodules if rules.checkout else ():
-            path = directory / name
-            if path.is_dir() and not any(path.iterdir()) and not self._docker_ignores_all(path):
-                raise InputError(
-                    "this git submodule is not checked out, so the image would lack its files",
-                    fix="run 'git submodule update --init --recursive', or list it in .dockerignore",
-                    where=Where(str(path)),
-                )
+        if rules.checkout:
+            _require_submodules(rules.checkout, directory, self._docker)
         return rules
 
     def _leaves(self, directory: Path, git: _GitRules | None) -> Iterator[Path]:
@@ -140,15 +164,19 @@ class _Walk:
         leaves = list(self._leaves(directory, self._rules(directory) if is_repository else git))
         if leaves or self._docker_ignores(directory):
             return leaves
-        # git has no empty directories, so a clone would lack them.
-        if git and (git.checkout or self._step.is_project or any(directory.iterdir())):
+        # git has no empty directories, so a clone of a Python project would lack them.
+        if git and (self._step.is_project or any(directory.iterdir())):
             return []
         return [directory]
 
     def _is_clutter(self, path: Path, is_directory: bool, git: _GitRules) -> bool:
-        if path.name == ".git" or path in self._outputs:
+        if path.suffix == ".sif" and path.parent in (self._root, self._root / IMAGES):
+            return not git.tracks(path)
+        if path.name == ".git" or (path.parent == self._root and path.name in _MATRIX_FILES):
             return True
-        if path.parent == self._root and (path.name in _MATRIX_FILES or path.suffix == ".sif"):
+        if path.relative_to(self._root).parts[0] in (IMAGES, CONTAINERS) and not any(
+            self._outputs.users_parts(path)
+        ):
             return True
         if not is_directory:
             return path.name in IGNORE_FILES and path.parent in (self._root, self._source)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import msgspec
 
-from orchestrator.host import files
+from orchestrator.host import digests, files
 from orchestrator.images import store
 
 EARLIEST = 946684800  # 2000-01-01, which is also the time of everything that has no time of its own
@@ -33,9 +33,11 @@ class Manifest(msgspec.Struct):
 
     inputs: str = ""  # the image's digest of its copied files, which ties the manifest to its record
     built_ns: int = 0
-    files: dict[bytes, Entry] = {}  # by path in the project
+    sources: dict[bytes, str] = {}  # the digest of each file, by path in the project
+    files: dict[bytes, Entry] = {}  # by path in the image, without the first slash
     commands: Entry | None = None  # the commands under `run`
     layers: dict[int, Entry] = {}  # by position, from the first layer that copies a file
+    images: dict[str, str] = {}  # the digest of the latest SIF with some contents, whatever their times
 
 
 def _path(root: Path, variant_id: str) -> Path:
@@ -64,18 +66,24 @@ def dated(
         return Entry(digest, seconds, committed is not None)
     if last.digest == digest:
         return last if committed is None else Entry(digest, max(seconds, last.time), True)
-    if real_ns <= last_build_ns:  # as after `git checkout` of an older commit, or `cp --preserve`
+    # Jobs may have used the last image since the edit. And `git checkout` can go back to an older commit.
+    if committed is None or real_ns <= last_build_ns:
         seconds = now_ns // _SECOND
     return Entry(digest, max(seconds, last.time + 1), committed is not None)
 
 
 @dataclass
 class FileTimes:
-    """The times for one build. `manifest` gains the layers' times while the SIF is written."""
+    """The times for one build. The layers' times and `contents` are added while the SIF is written."""
 
     last: Manifest = field(default_factory=Manifest)
     manifest: Manifest = field(default_factory=Manifest)
-    copied: Mapping[bytes, int] = field(default_factory=dict)  # by path in the image, without the first slash
+    contents: str = ""  # a digest of the SIF's files without their times, once it is written
+
+    @functools.cached_property
+    def copied(self) -> Mapping[bytes, int]:
+        """The time of each copied file, by path in the image."""
+        return {path: entry.time for path, entry in self.manifest.files.items() if entry.digest}
 
     def of_layer(self, position: int, digest: str, below: int) -> int:
         """Date a layer that may derive from the copied files. It is at least as new as they are."""
@@ -87,6 +95,14 @@ class FileTimes:
             seconds = max(seconds, last.time)
         self.manifest.layers[position] = Entry(digest, seconds)
         return seconds
+
+    def twin_of(self, digest: str, recipe: str) -> str | None:
+        """Note the finished SIF, and return the digest of an earlier one that differs only in its times."""
+        if not (self.contents and self.copied):
+            return None
+        key = digests.of(recipe, self.contents)[:32]
+        self.manifest.images[key] = digest
+        return earlier if (earlier := self.last.images.get(key)) != digest else None
 
     @functools.cached_property
     def _newest_file(self) -> int:

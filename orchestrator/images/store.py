@@ -105,10 +105,13 @@ def verify(artifact: Artifact) -> None:
         raise OrchError(message, fix=f"orch build --force {artifact.id}")
 
 
-def publish(root: Path, artifact: Artifact, staged: Path | None = None) -> Artifact:
+def publish(
+    root: Path, artifact: Artifact, staged: Path | None = None, *, twin: str | None = None
+) -> Artifact:
     """Make `artifact` the current image, with the test results of any earlier build of the same bytes.
 
-    For a SIF, `staged` is the finished file, on the same file system.
+    For a SIF, `staged` is the finished file, on the same file system. It also takes over the failures
+    of its `twin`, the digest of an image that differs only in the times of its files.
     """
     path = record_path(root, artifact.id, artifact.engine)
     with files.locked(record_lock_path(path)):
@@ -122,6 +125,9 @@ def publish(root: Path, artifact: Artifact, staged: Path | None = None) -> Artif
             artifact = replace(artifact, pushed=artifact.pushed or outgoing.pushed)
         history = _history(path, artifact.digest)
         artifact = _with_history(artifact, history)
+        if twin and (earlier := _read_intact(_history(path, twin))):
+            failures = [replace(run, digest=artifact.digest) for run in earlier.failures]
+            artifact = _with_runs(artifact, (*failures, *artifact.proofs))
         source = path if outgoing and outgoing.digest == artifact.digest else history
         if staged:
             # The two renames are not atomic. Until the second, `load` finds the new record under its pending

@@ -10,9 +10,7 @@ from pathlib import Path
 
 from orchestrator.errors import InputError, Where
 from orchestrator.host import files, project_outputs
-from orchestrator.host.project_outputs import CONTAINERS, SCRIPTS, is_rendered, signed
-from orchestrator.host.project_outputs import DEFINITION as DEFINITION
-from orchestrator.host.project_outputs import DOCKERFILE as DOCKERFILE
+from orchestrator.host.project_outputs import CONTAINERS, DEFINITION, DOCKERFILE, SCRIPTS, is_rendered, signed
 from orchestrator.model import scripts, shell
 from orchestrator.model.command import Command
 from orchestrator.model.recipe import Recipe

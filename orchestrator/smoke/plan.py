@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from orchestrator import facts
+from orchestrator.audit.binary.kernels import GpuCode
 from orchestrator.engines.launch import Bind
 from orchestrator.engines.runners import rocm_binds, rocm_missing
 from orchestrator.errors import InputError
@@ -52,7 +54,7 @@ def hardware_for(profile: ImageSpec, mode: GpuMode, host: Host) -> Hardware:
     if not found:
         why = f"this host has no {gpus.VENDOR_NAMES[profile.vendor]} GPU"
         return without(why, "run the test on a node that has one")
-    if mode == "auto" and profile.gpus and found.architecture and found.architecture not in profile.gpus:
+    if mode == "auto" and found.architecture and not _is_a_target(found.architecture, profile.gpus):
         targets = " and ".join(profile.gpus)
         return without(
             f"this host's {found.name} is not what the image is for ({targets}); --gpu required uses it"
@@ -63,6 +65,14 @@ def hardware_for(profile: ImageSpec, mode: GpuMode, host: Host) -> Hardware:
         fix = f"module load rocm/{profile.host_rocm}, or test on the CPU with --gpu off"
         return without(rocm_missing(profile.host_rocm), fix)
     return Hardware(gpus=found, binds=binds)
+
+
+def _is_a_target(architecture: str, targets: Sequence[str]) -> bool:
+    """Return whether an image for these targets is meant to run on a GPU, as one for sm_80 is on sm_86."""
+    if not architecture.startswith("sm_"):
+        return not targets or architecture in targets
+    codes = (GpuCode("sm", int(target[3:].rstrip("af"))) for target in targets if target.startswith("sm_"))
+    return not targets or any(code.runs_on(architecture) for code in codes)
 
 
 def check_mnist(folder: Path) -> None:

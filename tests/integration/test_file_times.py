@@ -7,6 +7,9 @@ import time
 
 import pytest
 
+from orchestrator.images import store
+from orchestrator.model.artifact import TestRun
+from orchestrator.model.findings import Check
 from tests.support.projects import commit, unsquash, write_matrix
 from tests.support.python_projects import write_files
 
@@ -26,8 +29,8 @@ def project(tiny, tmp_path, monkeypatch):
 
 @pytest.fixture
 def built(orch, project, tmp_path):
-    def times(*words, **env):
-        orch("build", "--no-test", *words, cwd=project, env=env)
+    def times(*words, status=0, **env):
+        orch("build", "--no-test", *words, cwd=project, env=env, status=status)
         shutil.rmtree(tmp_path / "tree", ignore_errors=True)
         tree = unsquash(project / "images/x.sif", tmp_path / "tree")
         return {str(path.relative_to(tree)): path.lstat().st_mtime for path in tree.rglob("*")}
@@ -62,3 +65,25 @@ def test_a_step_that_gives_other_contents_gives_another_time(built, project, tin
     assert times("echo 1") != times("echo 2")
     random, copy = "head -c 8 /dev/urandom", {"src": "/src"}
     assert times(random, copy=copy) < times(random, "--no-cache", copy=copy)
+
+
+def test_another_source_for_the_same_path_is_newer(built, project, tiny):
+    write_files(project, {"other/data.csv": "2"})
+    commit(project)
+    first = built()
+    write_matrix(project, tiny, x={"copy": {"other": "/src"}})
+    assert built()["src/data.csv"] > first["src/data.csv"]
+
+
+def test_a_failure_returns_with_the_contents_that_failed(built, project):
+    built()
+    image = store.load(project, "x")
+    run = TestRun(digest=image.digest, at="", checks=(Check(name="jax", status="failed"),), gpu="MI250X")
+    store.update(project, image, lambda old: store.with_test_run(old, run))
+    write_files(project, {"src/kernel.cu": "2"})
+    built()
+    assert store.load(project, "x").verdict == "untested"
+    write_files(project, {"src/kernel.cu": "1"})
+    built(status=1)
+    restored = store.load(project, "x")
+    assert restored.digest != image.digest and [run.gpu for run in restored.failures] == ["MI250X"]

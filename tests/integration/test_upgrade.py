@@ -146,6 +146,7 @@ def test_a_whole_project_is_not_stale_because_of_the_upgrade(old, new, release, 
         tmp_path / "project", tiny, app={"copy": {"src": "/src"} if release == FIRST else {".": "/app"}}
     )
     write_files(project, {".gitignore": "/images/\n", ".dockerignore": "images\n", "src/train.py": ""})
+    write_files(project, {".gitignore": "/images/\nruns/\n*.out\n", "runs/1/log": "", "slurm-1.out": ""})
     old("build", cwd=project)
     sent = new("deploy", "--to", tmp_path / "site", cwd=project)
     assert ("not known whether it is stale" in " ".join(sent.stderr.split())) == (release == FIRST)

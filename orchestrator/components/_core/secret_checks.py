@@ -29,9 +29,13 @@ _PRIVATE_KEY = re.compile(r"^-----BEGIN [A-Z ]*PRIVATE KEY-----$", re.M)
 _ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)\s*=\s*["']?([^\s"';]+)""")
 _IN_A_COMMAND = re.compile(r"""(?:\bBearer|--token|--password|PRIVATE-TOKEN:)[ =]["']?[^\s$"'-]\S{5}""")
 _IN_A_NETRC = re.compile(r"\bpassword\s+\S")
-_SETTINGS_FILE = re.compile(r"(.*\.)?env(\.(?!example|sample|template).*)?|\.pypirc|credentials")
+_SETTINGS_FILE = re.compile(r"(.*\.)?env|\.env\.(?!example|sample|template).*|\.envrc|\.pypirc|credentials")
+_SETTING = re.compile(
+    r"""(?m)^[ \t]*(?:export +)?"?([\w-]+)"?[ \t]*[=:][ \t]*["']?([\w+/=-]{8,})["']?,?[ \t]*$"""
+)
 _SECRET_FILE = re.compile(
-    r"(^|[\W_])(secrets?|token|passwo?r?d|credentials?|(api_?)?keys?|pem)($|[\W_])|^id_", re.I
+    r"(^|[\W_])(secrets?|token|passwo?r?d|credentials?|(api_?)?keys?|pem)($|[\W_])|^id_(rsa|dsa|ecdsa|ed25519)$",
+    re.I,
 )
 _CODE_OR_SETTINGS = re.compile(r"^\.|^config|env\b|\.(py|ipynb|sh|sbatch|slurm|ya?ml|toml|cfg|ini|conf)$")
 _SOURCE = "anyone who can read an image can read everything in it"
@@ -148,8 +152,8 @@ def _suspects(paths: Iterable[Path]) -> Iterator[tuple[Path, _Evidence]]:
             if sampled > _SAMPLED_FILES:
                 continue
         evidence = _evidence(path, files.stamp(path))
-        if is_private and _SECRET_FILE.search(path.name):
-            evidence = _Evidence.STRONG
+        if evidence is _Evidence.NONE and is_private and _SECRET_FILE.search(path.name):
+            evidence = _Evidence.WEAK
         if evidence is not _Evidence.NONE:
             yield path, evidence
 
@@ -163,6 +167,11 @@ def _evidence(path: Path, stamp: str) -> _Evidence:
         or ("PRIVATE KEY" in text and _PRIVATE_KEY.search(text))
         or (path.name == ".netrc" and _IN_A_NETRC.search(text))
         or (_SETTINGS_FILE.fullmatch(path.name) and _assigns_secret(text))
+    ):
+        return _Evidence.STRONG
+    # A file of that name, with a literal value for a password or a key, is as good as certain.
+    if re.match(r"\.?(secrets?|credentials)\b(?!.*(example|sample|template))", path.name) and any(
+        _is_secret_setting(name, value) for name, value in _SETTING.findall(text)
     ):
         return _Evidence.STRONG
     return _Evidence.WEAK if _has_token(text) else _Evidence.NONE

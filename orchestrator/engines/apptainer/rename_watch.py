@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import os
 import select
@@ -22,7 +23,7 @@ _SYSTEM_CALLS = {
     "aarch64": (0xC00000B7, 277, (), (38, 276)),
     "ppc64le": (0xC0000015, 358, (38,), (293, 357)),
 }
-_OPENAT2, _RESOLVE_IN_ROOT, _AT_FDCWD = 437, 0x10, -100
+_PIDFD_OPEN, _OPENAT2, _RESOLVE_IN_ROOT, _AT_FDCWD = 434, 437, 0x10, -100
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
 _NOTIFICATION = struct.Struct("QIIiIQ6Q")  # id, pid, flags, call, CPU, instruction pointer, arguments
@@ -33,6 +34,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 def listen() -> int | None:
     """Filter the renames of this process's future children. Return None if the host does not allow it."""
+    if _libc.syscall(_OPENAT2, 0, None, None, 0) < 0 and ctypes.get_errno() == errno.ENOSYS:
+        return None  # It came with Linux 5.6, after everything else that this needs.
     audit_number, seccomp, plain, relative = _SYSTEM_CALLS[os.uname().machine]
     calls = (*plain, *relative)
     load, jump_if, give = 0x20, 0x15, 0x06
@@ -49,7 +52,7 @@ def listen() -> int | None:
 
 def serve(listener: int, child: int, lowers: Sequence[str]) -> bool:
     """Let each rename go on until `child` ends. Return whether one was of a directory in `lowers`."""
-    ended, renamed = os.pidfd_open(child), False
+    ended, renamed = _libc.syscall(_PIDFD_OPEN, child, 0), False  # Some builds of Python lack os.pidfd_open.
     while ended not in select.select([listener, ended], [], [])[0]:
         notification = bytearray(_NOTIFICATION.size)
         with contextlib.suppress(FileNotFoundError):  # The caller has been killed or interrupted.

@@ -59,7 +59,7 @@ def _fork(work: Callable[[], int]) -> int:
     status = SETUP_FAILED
     try:
         status = work()
-    except OSError as error:
+    except Exception as error:
         os.write(2, f"error: cannot set up the build's sandbox: {error}\n".encode(errors="replace"))
     finally:
         os._exit(status)

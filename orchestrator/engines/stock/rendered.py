@@ -16,6 +16,7 @@ from orchestrator.engines.rootfs.fallback import substitute
 from orchestrator.engines.stock import apptainer, privilege
 from orchestrator.errors import CommandError
 from orchestrator.host import files, logins, passthrough
+from orchestrator.host.project_outputs import DEFINITION, DOCKERFILE
 from orchestrator.images import bases
 from orchestrator.model.command import Command
 from orchestrator.model.recipe import Recipe, is_local
@@ -68,7 +69,7 @@ def _definition(variant: Variant, recipe: Recipe, request: BuildRequest) -> Buil
     with files.scratch(request.host.temporary) as work:
         if privilege.choose(Apptainer.find(request.host, request.task)) is privilege.Privilege.PROOT:
             recipe = _with_bases(recipe, _unpacked_bases(recipe, work, request))
-        path = _render(variant, recipe, work, request) / tree.DEFINITION
+        path = _render(variant, recipe, work, request) / DEFINITION
         file = definition.parse(path, path.name, path.read_text("utf-8"), {})
         return apptainer.build(file, request, {**_secrets(request), "ORCH_PRIVATE_TMP": "1"})
 
@@ -107,7 +108,7 @@ def with_docker(variant: Variant, request: BuildRequest, *, no_cache: bool) -> B
                 client.tag(image, CACHE_REPOSITORY, tag)
                 args[argument.upper()] = f"{CACHE_REPOSITORY}:{tag}"
     with files.scratch(request.host.temporary) as work:
-        path = _render(variant, request.recipe, work, request) / tree.DOCKERFILE
+        path = _render(variant, request.recipe, work, request) / DOCKERFILE
         lines = (f"{name}={shlex.quote(value)}\n" for name, value in _secrets(request).items())
         (path.parent / "scripts" / SECRETS_FILE).write_text("".join(lines), "utf-8")
         file = dockerfile.parse(path, path.name, path.read_text("utf-8"), args)

@@ -93,9 +93,20 @@ def test_a_copy_of_everything_leaves_out_orchs_output_and_environments(orch, tmp
         *("containers/scripts/secrets.env", "a.sif", "v/pyvenv.cfg", "c/conda-meta/x", "x/__pycache__/y"),
     )
     kept = ("images/cat.png", "images/labels.json", "containers/__init__.py", "containers/a/notes.txt")
-    write_files(tmp_path, dict.fromkeys((*left_out, *kept), ""))
+    write_files(tmp_path, dict.fromkeys((*left_out, "images/.locks/a.build", *kept), ""))
     assert taken(tmp_path, ".") == set(kept)
     assert taken(tmp_path, "images") == set(kept[:2])
+
+
+def test_what_git_tracks_is_copied_or_reported(tmp_path):
+    tracked = ("tiny.sif", "images/fixture.sif", "images/fixture.json", "src/a.py")
+    commit(write_files(tmp_path, dict.fromkeys(tracked, "")))
+    (tmp_path / "outputs").mkdir()
+    assert taken(tmp_path, ".") == {*tracked, "outputs"}
+    git(tmp_path, "sparse-checkout", "set", "images")
+    assert sources.not_checked_out(tmp_path, Copy(".", "/x")) == ["src/a.py"]
+    write_files(tmp_path, {".dockerignore": "images\n"})
+    assert sources.hidden_by_init(tmp_path) == ["images/fixture.json"]
 
 
 def test_each_repository_has_its_own_rules(tmp_path):

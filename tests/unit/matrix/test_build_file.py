@@ -163,7 +163,10 @@ def test_a_file_that_a_shell_would_find_counts_and_the_output_does_not(section, 
 
 
 def test_the_users_own_files_in_images_count_as_inputs(tmp_path):
-    write(tmp_path, dict.fromkeys(("images/x.sif", "images/x.json", "images/cats/1.png"), ""))
+    write(
+        tmp_path,
+        dict.fromkeys(("images/x.sif", "images/.locks/x.build", "images/x.json", "images/cats/1.png"), ""),
+    )
     copied = context.copied_files(read(tmp_path, "dockerfile", "FROM a\nCOPY . .\n"), tmp_path)
     assert [path.name for path in copied if "images" in path.parts[-3:]] == ["images", "cats", "1.png"]
 

@@ -63,7 +63,7 @@ def test_an_environment_file_can_install_the_project(read, tmp_path):
             "more.txt": "six\n",
             "containers/a/lock.json": '{"format": 1, "machine": "x86_64"}',
             "images/a.sif": "",
-            "images/a.json": "",
+            "images/a.json": '{"proofs": []}',
         },
     )
     variant = read(environment="environment.yml", gpus=["A100"])

@@ -135,8 +135,13 @@ def test_an_unnoticed_secret_among_many_files_is_refused_unless_it_is_meant(tmp_
     write_files(
         tmp_path, {"app/secrets.env": f"API_TOKEN={T}", "app/wandb.key": "0123", "app/.env": "x" * 99_000}
     )
+    write_files(tmp_path, {"app/secrets.yaml": f"password: {T}", "app/env.py": "pad_token = tok.eos_token"})
     (tmp_path / "app/wandb.key").chmod(0o600)
-    assert levels({"app": "/app"}) == [("error", "app/secrets.env"), ("error", "app/wandb.key")]
+    assert levels({"app": "/app"}) == [
+        ("error", "app/secrets.env"),
+        ("error", "app/secrets.yaml"),
+        ("warning", "app/wandb.key"),
+    ]
     assert levels({"app/secrets.env": "/app/"}) == [("warning", "app/secrets.env")]
     commit(tmp_path)
     assert {level for level, _ in levels({"app": "/app"})} == {"warning"}

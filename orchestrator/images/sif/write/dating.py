@@ -50,7 +50,7 @@ class Dating:
         for layer, entry, _ in regular:
             names[layer].append(b"%b\0%d\0" % (entry.path, entry.size))
         first_copy = min(self.copy_layers, default=len(checksums))
-        times, time = [], EARLIEST
+        times, time, contents = [], EARLIEST, hashlib.sha256()
         for layer, checksum in enumerate(checksums[:-1]):
             digest = hashlib.sha256(checksum + b"".join(names[layer])).hexdigest()[:32]
             if layer < first_copy:
@@ -58,6 +58,8 @@ class Dating:
             else:
                 time = self.files.of_layer(layer - first_copy, digest, time)
             times.append(time)
+            contents.update(digest.encode())
+        self.files.contents = contents.hexdigest()
         return [*times, EARLIEST]  # The last layer holds only the image's variables and labels.
 
 
