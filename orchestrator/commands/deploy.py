@@ -148,10 +148,12 @@ def _without_container(
         variant, recipe = plan.variant, plan.pinned()
         site = delivery.site_for(selector.site, plan.spec, selector.sites)
         warnings = compat.delivery_warnings(site, plan.spec, None)
-        for omission in omissions(variant, recipe):
+        errors = (finding for finding in plan.findings if finding.level == "error")
+        refusals = [OrchError(f"{variant.id}: {error.message}", fix=error.fix) for error in errors]
+        for refusal in (*refusals, *omissions(variant, recipe)):
             if not force:
-                raise omission
-            warnings.append(omission.message)
+                raise refusal
+            warnings.append(refusal.message)
         wheels = store.wheels_directory(variant.root, variant.id)
         release = no_container_release(variant, recipe, plan.spec, site, wheels=wheels, programs=programs)
         if len(recipe.stages) > 1:

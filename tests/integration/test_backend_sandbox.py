@@ -36,7 +36,8 @@ def can_write(path):
     return True
 
 def seen():
-    import early
+    import early, subprocess
+    subprocess.run("site-config", check=True)
     places = {
         "variable": str(os.environ),
         "early": early.VARIABLES,
@@ -88,6 +89,8 @@ def test_a_backend_sees_nothing_of_the_users(sandbox, orch, host, base, tmp_path
     with tarfile.open(index / "simple/curious/curious-1.0.tar.gz", "w:gz") as archive:
         archive.add(source, source.name)
     write_files(tmp_path, {"user/notes": TOKEN, "project/.env": TOKEN})
+    write_files(tmp_path, {"module/bin/site-config": "#!/bin/sh\n"})
+    (tmp_path / "module/bin/site-config").chmod(0o755)
 
     with private_server(tmp_path / "served", closed=TOKEN) as address:
         pip = [f"--index-url http://me:${{INDEX_TOKEN}}@{address}/closed/simple", "curious"]
@@ -102,6 +105,7 @@ def test_a_backend_sees_nothing_of_the_users(sandbox, orch, host, base, tmp_path
         if sandbox != "namespace":
             argv = [need("unshare"), "-Ur", sys.executable, "-c", RESTRICTED, sandbox, *argv]
         env = {**orch.environ, "HOME": str(tmp_path / "user"), "INDEX_TOKEN": TOKEN}
+        env["PATH"] += f":{tmp_path}/module/bin"
         done = subprocess.run(argv, cwd=project, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     (lock,) = project.glob("containers/*/lock.json")

@@ -194,6 +194,20 @@ def test_a_failed_move_changes_nothing_and_a_later_one_keeps_every_file(sh, root
     assert [len(list(env.rglob(name))) for name in ("absl.py", "gone.py", "by_hand.py")] == [1, 1, 1]
 
 
+def test_a_move_does_not_take_a_namesake_for_a_private_package(sh, root):
+    sh("vendor-venv private")
+    metadata = "Metadata-Version: 2.1\nName: absl\nVersion: 1.5\n"
+    old = {
+        "absl.py": "1",
+        "absl-1.5.dist-info/METADATA": metadata,
+        "absl-1.5.dist-info/RECORD": "absl.py,sha256=x,1",
+    }
+    (root / "private/lib/python3.11").rename(root / "private/lib/python3.10")
+    write_files(root / "private/lib/python3.10/site-packages", old)
+    write_files(root / "private", {".orch/image-packages.txt": "another"})
+    assert "another package named absl==1.5" in sh("vendor-venv private", status=1)
+
+
 def test_an_interrupted_move_is_undone_by_the_next(sh, root):
     sh("vendor-venv killed; killed/bin/pip install absl==1.5")
     take = "import pathlib, venv_files; venv_files.Snapshot(pathlib.Path('killed')).take()"

@@ -84,8 +84,16 @@ class Installer:
                 case Conda(pins=pins):
                     result.files["conda.txt"] = script(pins or ())
                 case Pip(pins=pins) if pins:
-                    result.files[f"{step.name}.txt"] = script([*options, *map(without_logins, pins)])
-                    result.commands.append(["pip_install", "--no-deps", "-r", f"{step.name}.txt"])
+                    # pip wants a hash for all the lines of a file or for none, and a git URL can have none.
+                    hashed = [pin for pin in pins if "--hash=" in pin]
+                    unhashed = [pin for pin in pins if "--hash=" not in pin]
+                    for name, lines in (
+                        (f"{step.name}.txt", hashed),
+                        (f"{step.name}-unhashed.txt", unhashed),
+                    ):
+                        if lines:
+                            result.files[name] = script([*options, *map(without_logins, lines)])
+                            result.commands.append(["pip_install", "--no-deps", "-r", name])
                 case LocalPackage(install=True):
                     # The indexes provide the build backend.
                     result.files["indexes.txt"] = script(options)

@@ -49,7 +49,8 @@ def omissions(variant: Variant, recipe: Recipe) -> Iterator[InputError]:
         return InputError(message, fix=f"{fix}, or add --force to deploy the rest", where=where)
 
     for key, fix in _KEY_FIXES.items():
-        if getattr(variant, key):
+        # orch itself adds git to `apt` for a requirement that needs it, and the cluster has its own.
+        if getattr(variant, key) and (key != "apt" or set(variant.apt) - {"git", "ca-certificates"}):
             yield lacks(f"what its '{key}' adds", fix, key)
     base = variant.base_contents
     if base and (base.has_prefix or base.frameworks or base.components):

@@ -190,6 +190,14 @@ class Environment:
         print("Installing the added packages again, on top of this image.", flush=True)
         if subprocess.call([str(self.python), "-m", "pip", "install", "--quiet", "-r", str(self.to_restore)]):
             sys.exit(f"orch: change or remove that line of {self.to_restore}, and run again: {self.update}")
+        # pip does not record a package's index, so the default one may have served a namesake.
+        before, after = _sources(self._other_pythons()), _sources([self.packages])
+        for key in sorted(before.keys() & after.keys()):
+            if before[key] and not before[key] & after[key]:
+                sys.exit(
+                    f"orch: the index has another package named {key} than the one that you had installed. "
+                    f"Add the line '--index-url URL' to {self.to_restore}, and run again: {self.update}"
+                )
 
     def _run(self, *arguments: str) -> str:
         argv, env = (
@@ -200,6 +208,18 @@ class Environment:
         if done.returncode:
             sys.exit(f"{done.stdout}orch: cannot finish {self.directory}; to try again, run: {self.update}")
         return done.stdout
+
+
+def _sources(directories: list[Path]) -> dict[str, set[str]]:
+    """Return the hashes of each package's Python sources, by its name and version."""
+    return {
+        f"{_name(package)}=={package.version}": {
+            file.hash.value
+            for file in package.files or ()
+            if file.suffix == ".py" and file.hash and file.size
+        }
+        for package in metadata.distributions(path=list(map(str, directories)))
+    }
 
 
 def _name(package: metadata.Distribution) -> str:

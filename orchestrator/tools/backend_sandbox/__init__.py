@@ -61,7 +61,13 @@ def prepare(backend: Backend, scratch: Path, cache: Path, host: Host) -> dict[st
     }
     variables = {name: value for name, value in passed_on.items() if "@" not in value}
     variables |= {**backend.variables, "HOME": str(output / "home"), "TMPDIR": str(output / "tmp")}
-    readable = (*_SYSTEM, *_python_paths(variables), *backend.readable, variables.get("SSL_CERT_FILE", ""))
+    readable = (
+        *_SYSTEM,
+        *_python_paths(variables),
+        *_program_paths(host),
+        *backend.readable,
+        variables.get("SSL_CERT_FILE", ""),
+    )
     settings = launcher.Settings(
         variables=variables,
         readable=[path for path in map(str, readable) if os.path.isabs(path)],
@@ -90,6 +96,14 @@ def _python_paths(variables: Mapping[str, str]) -> Iterable[str]:
         r"(?m) (/.*)/lib[^/\n]*\.so[^/\n]*$", Path("/proc/self/maps").read_text("utf-8", "replace")
     )
     yield from dict.fromkeys(loaded)
+
+
+def _program_paths(host: Host) -> Iterable[str]:
+    """Yield the software on PATH, such as a module's or conda's, which a backend may ask for its settings."""
+    private = [Path(home, name) for home in _homes(host) for name in ("", ".local")]
+    for directory in map(Path, os.get_exec_path(host.environ)):
+        if directory.name == "bin" and directory.parent not in private:
+            yield from (str(directory.with_name(name)) for name in ("bin", "lib", "lib64", "include"))
 
 
 def _homes(host: Host) -> list[str]:

@@ -10,7 +10,7 @@ from orchestrator import matrix
 from orchestrator.deliver.deploy.installation import Installer
 from orchestrator.deliver.deploy.no_container import omissions
 from orchestrator.errors import OrchError
-from orchestrator.model.recipe import CompiledWheel
+from orchestrator.model.recipe import CompiledWheel, Pip
 from orchestrator.plan import Plan
 from tests.support.private_index import write_wheel
 from tests.support.python_projects import write_files
@@ -51,7 +51,22 @@ def test_a_compiled_wheel_that_is_not_built_is_an_error(tmp_path):
         Installer(variant, [CompiledWheel("fast", "/opt/compiled/wheels/fast")], tmp_path)
 
 
-@pytest.mark.parametrize("keys", ["apt: [git]", "run: [touch /x]", "copy: {data: /opt/data}"])
+def test_a_variant_that_fails_its_check_is_refused(orch, tmp_path):
+    write_files(tmp_path, {"setup.py": "", ".env": "API_TOKEN=made-up-value"})
+    plan_of(tmp_path, "pip: [.]")
+    said = orch("deploy", "--no-container", "--to", tmp_path / "far", cwd=tmp_path, status=1).stderr
+    assert ".env seems to hold a secret" in said and not (tmp_path / "far").exists()
+
+
+def test_a_git_dependency_is_installed_apart_from_the_hashed_pins(tmp_path):
+    plan = plan_of(tmp_path, "pip: [idna, 'mine @ git+https://git.example.org/mine@v1']")
+    assert not list(omissions(plan.variant, plan.recipe))
+    pins = ("idna==3.0 --hash=sha256:00", "mine @ git+https://git.example.org/mine@0123")
+    files = Installer(plan.variant, [Pip("extra", (), pins=pins)], tmp_path).installation("/r").files
+    assert [files[name].strip() for name in ("extra.txt", "extra-unhashed.txt")] == list(pins)
+
+
+@pytest.mark.parametrize("keys", ["apt: [less]", "run: [touch /x]", "copy: {data: /opt/data}"])
 def test_what_needs_a_container_is_refused_with_its_line(orch, tmp_path, keys):
     (tmp_path / "data").touch()
     plan_of(tmp_path, keys)

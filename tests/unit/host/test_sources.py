@@ -193,9 +193,8 @@ def test_tar_reads_the_list_whatever_the_names(tmp_path):
     (root / "link").symlink_to("é")
     step = Copy(".", "/x")
     (tmp_path / "list").write_text(file_lists.text(step, root))
-    subprocess.run(
-        ["sh", "-ec", "\n".join(file_lists.commands("root", "list", "out"))], cwd=tmp_path, check=True
-    )
+    script = "mkdir out; tar -c -C root --no-recursion --files-from=- <list | tar -xp -C out"
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True)
     assert listing(tmp_path / "out") == listing(root)
 
 
