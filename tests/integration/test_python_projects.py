@@ -131,7 +131,7 @@ def test_a_copy_of_the_directory_honours_dockerignore(orch, tiny, project, tmp_p
     orch("build", "--no-test", cwd=write_matrix(project, tiny, x={"copy": {".": "/all", "src": "/src"}}))
     root = unsquash(project / "images/x.sif", tmp_path / "root")
     copied = {str(path.relative_to(root)) for top in ("all", "src") for path in (root / top).rglob("*")}
-    assert copied == {"all/.dockerignore", "all/src", "all/src/a.py", "src/a.py"}
+    assert copied == {"all/src", "all/src/a.py", "src/a.py"}
 
 
 def test_a_project_is_built_tested_and_rebuilt_alone(orch, base, apptainer, project, unique):
