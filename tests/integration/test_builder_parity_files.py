@@ -24,12 +24,12 @@ RUN = [
     "echo 'export FROM_90=1 BOTH=step' >>/.singularity.d/env/90-environment.sh;"
     "echo 'export FROM_91=1 LAST=step' >>$APPTAINER_ENVIRONMENT; echo 'from.step a b' >>$APPTAINER_LABELS",
     'echo "${FROM_90:-unset} ${FROM_91:-unset}" >/opt/during;'
-    "chmod 400 /opt/closed/reopened; rm /opt/closed/gone /opt/removed; touch /opt/closed/200 /opt/closed/d/g",
+    "chmod 400 /opt/closed/reopened; rm /opt/closed/gone; touch /opt/closed/200 /opt/closed/d/g",
     "echo 2 >>/opt/written",
     "chmod 700 /opt/mode",
     "ln /opt/relinked /opt/relinked-3",
     """perl -e 'rename("/opt/d", "/opt/e") or print "$!\\n"'""",
-    "mv /opt/moved /opt/moved-3",
+    "mv /opt/moved /opt/moved-3; rm /opt/removed",
     f"ls /opt >/opt/names; {SHOW} >/opt/seen",
 ]
 VARIABLES = 'echo "$FROM_90 $FROM_91 $BOTH $LAST"'

@@ -58,7 +58,10 @@ def test_the_whole_way(orch, rocm_project, registry, sshd, slurm, apptainer136, 
 
     inside = {"argv": arguments, "marker": "inside\n", "python": "3.11.10", "rocm": "6.1.3-122\n"}
     seen = {path.name: json.loads(path.read_text()) for path in tmp_path.glob("task-*")}
-    assert seen.pop("task-login") == inside | {"cache": None}
+    on_login = seen.pop("task-login")
+    cache = Path(on_login.pop("cache"))
+    assert on_login == inside and cache.match("/tmp/orch-0-*/cupy")
+    files.remove(cache.parent)
     assert seen == {f"task-{task}": inside | {"cache": f"/tmp/orch-0-{job}/cupy"} for task in range(8)}
     files.remove(Path(f"/tmp/orch-0-{job}"))
     assert slurm.finish(smoke) == "COMPLETED", (tmp_path / f"smoke_{smoke}.err").read_text()

@@ -165,6 +165,8 @@ class Lifecycle(RuleBasedStateMachine):
 @pytest.fixture
 def machine(tiny, host, apptainer, registry, tmp_path):
     restricted = Host({**host.environ, **without_user_namespaces(apptainer, tmp_path / "bin")})
+    # With one time for all files, going back to earlier contents gives the earlier digest.
+    host = Host({**host.environ, "SOURCE_DATE_EPOCH": "1700000000"})
     return lambda: Lifecycle(tmp_path / "project", tiny, host, registry, restricted)
 
 

@@ -80,7 +80,7 @@ def deployed_digest(directory, name="demo"):
 
 
 def leftovers(directory):
-    return [path for path in directory.rglob(".*") if path.name not in (".lock", ".locks")]
+    return [path for path in directory.rglob(".*") if path.name not in (".lock", ".locks", ".history")]
 
 
 def shellcheck(*scripts):
