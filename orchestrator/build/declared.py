@@ -35,6 +35,7 @@ _TITLES = {
     "projects": "its local packages",
     "overrides": "its dependency overrides",
     "package_indexes": "its package indexes",
+    "exclude_newer": "uv's 'exclude-newer'",
     "wheel_directories": "its --find-links directories",
 }
 
@@ -119,6 +120,8 @@ def _settings(variant: Variant) -> dict[str, object]:
         projects=[_project(package) for package in variant.projects],
         overrides=variant.overrides,
         package_indexes=variant.package_indexes,
+        as_of=variant.as_of,
+        exclude_newer=variant.exclude_newer.options,
         wheel_directories=[_copy(step) for step in variant.wheel_directories],
         copy=[_copy(step) for step in variant.copy],
         run=variant.run,

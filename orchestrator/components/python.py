@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import re
 from collections.abc import Iterator
 
@@ -9,7 +10,9 @@ from orchestrator.components._core import project_checks, rules
 from orchestrator.components._core.stack import Component, Contribution, Stack
 from orchestrator.facts.tables import load_table
 from orchestrator.facts.versions import VersionRange, compare, distance
+from orchestrator.model.cutoff import day_of
 from orchestrator.model.findings import Finding
+from orchestrator.model.variant import Variant
 from orchestrator.parsing import conda_spec
 
 _MINORS = [f"3.{minor}" for minor in range(6, 16)]
@@ -39,7 +42,7 @@ def implied(stack: Stack) -> dict[str, str]:
         return {}
     if variant.locked_python and not project_checks.excluding(variant, variant.locked_python):
         return {"python": variant.locked_python}
-    default: str = load_table("python")["default"]
+    default = _default(variant)
     choices = [default, *(end for span in spans.values() for end in span.ends)]
     if project_checks.excluding(variant, default) or (spans and variant.requires_python):
         named = re.findall(r"==\s*(\d+\.\d+\.\d+)", " ".join(variant.requires_python))
@@ -53,6 +56,17 @@ def implied(stack: Stack) -> dict[str, str]:
         return sum(stack.row(name).listed for name in outside), len(outside)
 
     return {"python": min(choices, key=lambda one: (conflicts(one), distance(default, one)))}
+
+
+def _default(variant: Variant) -> str:
+    """Return the usual Python, or for an image with a date, the one that was usual then."""
+    table = load_table("python")
+    day = day_of(variant.cutoff.limit)
+    if day is None:
+        return str(table["default"])
+    released: dict[str, datetime.date] = table["released"]
+    adopted = [version for version in released if (day - released[version]).days >= table["days_to_adopt"]]
+    return adopted[-1] if adopted else next(iter(released))
 
 
 def alternatives(stack: Stack) -> list[str]:

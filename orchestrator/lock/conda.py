@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from orchestrator.host import files, passthrough
 from orchestrator.host.machine import Host
+from orchestrator.host.process import Completed
 from orchestrator.host.task import Task
 from orchestrator.lock.lockfile import CondaPackage
 from orchestrator.model import scripts
@@ -23,6 +25,7 @@ from orchestrator.parsing.conda_spec import CondaSpec
 # validates the real driver.
 _VIRTUAL = {"__unix": "0", "__linux": "4.18", "__cuda": "99"}
 _MOST_LINES = 5
+_SOLVES_LATER = "can be solved without the date"  # from the client
 _REFERENCE_BLAS = r"_netlib\.(conda|tar\.bz2)$"
 
 
@@ -38,12 +41,14 @@ def solve(
     """Solve the specs. Those that the variant has from an export are relaxed if they must be, with a note."""
     specs = {text: conda_spec.parse(text) for text in wanted["specs"]}
     exported = variant.exported if variant else ()
+    users = variant.conda if variant else ()
     request = {
         "specs": [
-            {"text": spec.rest, "channel": spec.channel, "exported": text in exported}
+            {"text": spec.rest, "channel": spec.channel, "exported": text in exported, "users": text in users}
             for text, spec in specs.items()
         ],
         "channels": wanted["channels"],
+        "as_of": wanted.get("as_of"),
         "platform": "linux-" + ("64" if machine == "x86_64" else machine),
         "virtual": _VIRTUAL | {"__glibc": wanted["glibc"]},
         "pip_pins": pip_pins(variant) if variant else {},
@@ -53,22 +58,39 @@ def solve(
     }
     if not any("cuda" in spec.lower() or "gpu" in spec.lower() for spec in wanted["specs"]):
         del request["virtual"]["__cuda"]  # otherwise packages pull in gigabytes of unwanted CUDA
-    environment = passthrough.client_environment(host) | {
-        "RATTLER_CACHE_DIR": str(host.downloads / "rattler")
-    }
     with files.scratch(host.home / "tmp") as directory:
         (directory / "request.json").write_text(json.dumps(request))
-        done = task.run(
-            [*scripts.CONDA_CLIENT, "solve", directory / "request.json"], env=environment, capture=True
-        )
+        done = _run_client(["solve", str(directory / "request.json")], host, task)
     fix = _lines_named(done.output, specs, variant) if variant else ""
-    packages = tuple(
-        CondaPackage(**package)
-        for package in json.loads(done.check("solving the conda packages", fix=fix).stdout)
-    )
+    if variant and any(_SOLVES_LATER in line for line in done.output):
+        later = f"move 'as_of' ({variant.where.get('as_of')}) to a later date"
+        fix = f"{later}, or {fix.partition('; if it came')[0]}" if fix else later
+    solution = json.loads(done.check("solving the conda packages", fix=fix).stdout)
+    packages = tuple(CondaPackage(**package) for package in solution["packages"])
+    if newer := solution["newer"]:
+        named = [spec.name for spec in specs.values() if spec.name in newer] or newer
+        task.note(
+            f"the image's components need conda's {', '.join(named)}, with libraries, from after the date"
+        )
     if changes := _changes([spec for text, spec in specs.items() if text in exported], packages):
         task.note(f"conda cannot install the export as it is, so the lock has {', '.join(changes)}")
     return packages
+
+
+def upload_days(packages: Sequence[CondaPackage], host: Host, task: Task) -> dict[str, datetime.date]:
+    """Return the day on which each package's file was published, if its channel says."""
+    if not packages:
+        return {}
+    done = _run_client(["dates", *(package.file for package in packages)], host, task)
+    days = json.loads(done.check("finding the dates of the conda packages").stdout)
+    return {name: datetime.date.fromisoformat(day) for name, day in days.items()}
+
+
+def _run_client(arguments: Sequence[str], host: Host, task: Task) -> Completed:
+    environment = passthrough.client_environment(host) | {
+        "RATTLER_CACHE_DIR": str(host.downloads / "rattler")
+    }
+    return task.run([*scripts.CONDA_CLIENT, *arguments], env=environment, capture=True)
 
 
 def without_reference_blas(packages: Iterable[CondaPackage]) -> tuple[CondaPackage, ...]:

@@ -18,14 +18,12 @@ from orchestrator.host.machine import Host
 from orchestrator.host.task import Task
 from orchestrator.lock import builder_stage, lockfile, pinning, revisions, updates
 from orchestrator.lock.base_digests import BaseDigests
-from orchestrator.lock.lockfile import CondaPackage, Lock, PythonPackage, StageLock
+from orchestrator.lock.lockfile import CondaPackage, Lock, PythonPackage, StageLock, python_version
 from orchestrator.lock.schema import PipRequest
 from orchestrator.matrix import shipped
-from orchestrator.model import secrets
 from orchestrator.model.base import BaseContents
 from orchestrator.model.recipe import Checkout, LocalPackage, Recipe, Stage, is_local, pip_text
 from orchestrator.model.variant import Variant
-from orchestrator.tools.uv import Uv
 
 Answer = TypeVar("Answer")
 Package = TypeVar("Package", CondaPackage, PythonPackage)
@@ -168,8 +166,9 @@ class Locker:
         self, stage: Stage, old: StageLock | None, machine: str, variant: Variant, task: Task
     ) -> StageLock:
         model = None if self._update else old or self._closest_lock(stage, machine)
+        model = model and pinning.for_same_date(model, stage)
         conda, partial = self._conda(stage, model, machine, variant, task)
-        if stage.python and _python_version(conda or ()):
+        if stage.python and python_version(conda or ()):
             fix = "install Python packages with 'pip', or use 'from: {python: conda}'"
             raise OrchError("the conda packages need a Python, which would hide the base's", fix=fix)
         contents = variant.base_contents
@@ -221,8 +220,13 @@ class Locker:
         wanted, conda = pinning.python_wanted(stage), digests.of(machine, pinning.conda_wanted(stage))
         # A shipped image's pins were tested, but they suit only an image with the same frameworks.
         tested = (each for each in self._shipped.get(conda, ()) if _same_stack(each.python_wanted, wanted))
+        candidates = self._siblings.get(conda) or tested
         return max(
-            self._siblings.get(conda) or tested,
+            (
+                other
+                for other in candidates
+                if pinning.cutoff_of(other.python_wanted) == pinning.cutoff_of(wanted)
+            ),
             key=lambda other: sum(wanted.get(name) == step for name, step in other.python_wanted.items()),
             default=None,
         )
@@ -291,7 +295,7 @@ class Locker:
         task: Task,
     ) -> tuple[PythonPackage, ...] | None:
         from orchestrator.lock import local, sources
-        from orchestrator.lock.python import resolve
+        from orchestrator.lock.python import resolve, uv_for
 
         wanted = pinning.python_wanted(stage)
         keep = self._kept(model.python if model else None)
@@ -302,36 +306,25 @@ class Locker:
             keep and is_same and self._has_same_files(keep) and not self._must_ask_backends(stage)
         ):
             return keep if wanted else ()
-        python = stage.python.version if stage.python else _python_version(conda)
-        variables = logins.variables(pip_text(stage), variant.secrets, self._host)
-        uv = Uv(
-            python=python,
-            glibc=stage.glibc,
-            credentials=variant.credentials,
-            host=self._host,
-            task=task,
-            variables=variables,
-            machine=machine,
-            root=variant.root,
-            backend=sources.backend_of(variant),
-        )
+        python = stage.python.version if stage.python else python_version(conda)
         # Another Python, glibc or order of indexes gives other files of the same package versions.
         same_files = (
             model
-            and _python_version(model.conda or ()) == python
+            and python_version(model.conda or ()) == python
             and model.conda_wanted.get("glibc") == stage.glibc
             and _searched(model.python_wanted) == _searched(wanted)
         )
-        # uv's cache holds the URLs that it has fetched, without their logins.
-        has_tokens = bool(secrets.VARIABLE.search(secrets.without_logins(pip_text(stage))))
 
         def ask() -> tuple[PythonPackage, ...]:
             with files.scratch(self._host.home / "tmp") as directory:
+                uv = uv_for(
+                    variant, pip_text(stage), python, stage.glibc, machine, self._host, task, directory
+                )
                 return resolve(
                     wanted,
                     conda,
                     keep,
-                    replace(uv, cache=directory / "cache") if has_tokens else uv,
+                    uv,
                     directory,
                     reuse_hashes=bool(same_files),
                     variant=variant,
@@ -339,12 +332,13 @@ class Locker:
                 )
 
         # A project's dependencies may follow from the image's variables.
-        settings = uv.backend.variables if any(project.metadata for project in variant.projects) else {}
+        is_dynamic = any(project.metadata for project in variant.projects)
+        settings = sources.backend_of(variant).variables if is_dynamic else {}
         question = digests.of(
             machine, wanted, [each.pin for each in conda], [each.pin for each in keep], settings
         )
         if found := self._once(question, ask):
-            local.check(found, variant, variables)
+            local.check(found, variant, logins.variables(pip_text(stage), variant.secrets, self._host))
         return found
 
     def _kept(self, pinned: Iterable[Package] | None) -> tuple[Package, ...]:
@@ -392,7 +386,3 @@ def _searched(wanted: Mapping[str, PipRequest]) -> list[str]:
 def _same_stack(one: Mapping[str, PipRequest], other: Mapping[str, PipRequest]) -> bool:
     """Return whether two requests for Python packages have components, and the same ones."""
     return "stack" in one and one["stack"] == other.get("stack")
-
-
-def _python_version(conda: tuple[CondaPackage, ...]) -> str:
-    return next((package.version for package in conda if package.name == "python"), "")

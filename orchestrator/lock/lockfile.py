@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -88,6 +88,10 @@ class Lock:
     # The frameworks without an axis whose build orch chose, each with its release if pip installs it.
     chosen: Mapping[str, str] = field(default_factory=dict)
     base: BaseContents | None = None  # what the image's base holds, unless it is a plain distribution
+
+
+def python_version(conda: Iterable[CondaPackage]) -> str:
+    return next((package.version for package in conda if package.name == "python"), "")
 
 
 def lock_path(root: Path, variant_id: str) -> Path:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 
 from orchestrator.lock import builder_stage, project_directory, provided, stored_base
 from orchestrator.lock.lockfile import CondaPackage, Lock, StageLock
 from orchestrator.lock.schema import CondaRequest, PipRequest, ProjectRequest
+from orchestrator.model.cutoff import Cutoff
 from orchestrator.model.recipe import (
     Checkout,
     Compilers,
@@ -26,9 +28,12 @@ _LARGE = 30_000_000  # bzip2 data of this size takes a few seconds to decompress
 
 def conda_wanted(stage: Stage) -> CondaRequest:
     step = next((step for step in stage.steps if isinstance(step, Conda)), None)
-    return (
-        {"specs": sorted(step.specs), "channels": list(step.channels), "glibc": stage.glibc} if step else {}
-    )
+    if not step:
+        return {}
+    request = CondaRequest(specs=sorted(step.specs), channels=list(step.channels), glibc=stage.glibc)
+    if stage.as_of:
+        request["as_of"] = stage.as_of.isoformat()
+    return request
 
 
 def partial_packages(stage: Stage) -> tuple[PartialPackage, ...]:
@@ -51,7 +56,33 @@ def python_wanted(stage: Stage) -> dict[str, PipRequest]:
         last["base"] = stored_base.python_digest(stage.python, stage.glibc)
     if named := stage.compiling.options.no_build_isolation:
         last["no_build_isolation"] = sorted(named)
+    if stage.cutoff.limit:
+        last["exclude_newer"] = stage.cutoff.limit
+    if stage.cutoff.packages:
+        last["exclude_newer_package"] = dict(stage.cutoff.packages)
     return wanted
+
+
+def cutoff_of(wanted: Mapping[str, PipRequest]) -> Cutoff:
+    if not wanted:
+        return Cutoff()
+    *_, last = wanted.values()
+    return Cutoff(last.get("exclude_newer", ""), last.get("exclude_newer_package", {}))
+
+
+def for_same_date(locked: StageLock, stage: Stage) -> StageLock:
+    """Drop the pins that were resolved as of another date. They may be too new, or too old."""
+    if locked.conda_wanted.get("as_of") != conda_wanted(stage).get("as_of"):
+        locked = replace(locked, conda=None)
+    old, new = cutoff_of(locked.python_wanted), stage.cutoff
+    if old.limit != new.limit:
+        return replace(locked, python=None)
+    moved = {name for name, _ in old.packages.items() ^ new.packages.items()}
+    if moved and locked.python:
+        return replace(
+            locked, python=tuple(package for package in locked.python if package.name not in moved)
+        )
+    return locked
 
 
 def _pip_request(step: Pip) -> PipRequest:

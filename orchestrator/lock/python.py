@@ -9,17 +9,48 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from orchestrator.host import logins
+from orchestrator.host.machine import Host
 from orchestrator.host.process import Completed
-from orchestrator.lock import base_packages, local, package_indexes, provided, sources
+from orchestrator.host.task import Task
+from orchestrator.lock import base_packages, dated, local, package_indexes, pinning, provided, sources
 from orchestrator.lock.lockfile import CondaPackage, PythonPackage
 from orchestrator.lock.schema import PipRequest
 from orchestrator.matrix.package_list import package_name
-from orchestrator.model import indexes
+from orchestrator.model import indexes, secrets
 from orchestrator.model.base import BasePython
+from orchestrator.model.cutoff import Cutoff
 from orchestrator.model.variant import Variant
 from orchestrator.tools.uv import Uv
 
 _LINE = re.compile(r"^([\w.-]+)(?:==(\S+)| @ (\S+))[^#\n]*(?:\s# via (.*))?$", re.M)
+
+
+def uv_for(
+    variant: Variant,
+    request: str,
+    python: str,
+    glibc: str,
+    machine: str,
+    host: Host,
+    task: Task,
+    directory: Path,
+) -> Uv:
+    """Return a uv with the variant's logins, and the value of each `${NAME}` in the text `request`."""
+    # uv's cache holds the URLs that it has fetched, without their logins.
+    has_tokens = secrets.VARIABLE.search(secrets.without_logins(request))
+    return Uv(
+        python=python,
+        glibc=glibc,
+        credentials=variant.credentials,
+        host=host,
+        task=task,
+        variables=logins.variables(request, variant.secrets, host),
+        machine=machine,
+        root=variant.root,
+        cache=directory / "cache" if has_tokens else None,
+        backend=sources.backend_of(variant),
+    )
 
 
 def resolve(
@@ -68,13 +99,18 @@ def resolve(
     tied = package_indexes.applying(
         {text: url for step in wanted.values() for text, url in step.get("indexes", {}).items()}, uv
     )
-    resolution = _Resolution(uv, folder, arguments, preferred)
+    dates = dated.DatedResolver(pinning.cutoff_of(wanted), given, uv, folder)
+    if "stack" in wanted:
+        words = ["compile", "stack", "--constraint=stack-constraints", *options]
+        _write(folder / "stack-constraints", wanted["stack"]["constraints"])
+        dates.admit_components(lambda cutoff: uv.run([*words, *cutoff.options], folder))
+    resolution = _Resolution(uv, folder, arguments, preferred, dates)
     if indexes.has_both_rules(given):
         done, tied = resolution.under_both_rules(given, tied, wanted)
     else:
         done = resolution.run(options, tied)
     fix = base_packages.conflict_fix(done.output, base, variant) if base else ""
-    done.check("resolving the Python packages", fix=fix)
+    done.check("resolving the Python packages", fix=dated.conflict_fix(done, variant) or fix)
 
     # The local packages have steps of their own.
     resolved = re.sub(r"(?m)^.* via .*-r local\b.*$", "", resolution.result())
@@ -83,7 +119,9 @@ def resolve(
         packages = base_packages.additions(packages, base, uv.task)
     packages = [each if each.url else replace(each, index=tied.get(each.name, "")) for each in packages]
     kept = kept if reuse_hashes else {}
-    described = _files(packages, options, uv, folder) if packages else {}
+    dates.report([package.name for package in packages])
+    options += dates.cutoff.options
+    described = files_of(packages, options, uv, folder) if packages else {}
     inspector = sources.Inspector(uv, options, folder, named, _parents(resolved))
 
     def complete(package: PythonPackage) -> PythonPackage:
@@ -104,12 +142,17 @@ class _Resolution:
     directory: Path
     arguments: Sequence[str]
     preferred: Sequence[str]
+    dates: dated.DatedResolver
 
     def run(self, options: Sequence[str], tied: Mapping[str, str]) -> Completed:
-        _write(self.directory / "resolved.txt", self.preferred)  # uv prefers the versions in its output file.
         words = [*self.arguments, *self.uv.tie(tied, self.directory), *options]
         output = ["--annotation-style=line", "--output-file=resolved.txt"]
-        return self.uv.run(["compile", *words, *output], self.directory, warnings=True)
+
+        def attempt(cutoff: Cutoff) -> Completed:
+            _write(self.directory / "resolved.txt", self.preferred)  # uv prefers the versions in its output.
+            return self.uv.run(["compile", *words, *cutoff.options, *output], self.directory, warnings=True)
+
+        return self.dates.run(attempt, tied)
 
     def result(self) -> str:
         """Return uv's output, without the packages that are there only because they are tied to an index."""
@@ -200,7 +243,7 @@ def _parse(text: str, steps: Sequence[str]) -> list[PythonPackage]:
     ]
 
 
-def _files(
+def files_of(
     packages: Sequence[PythonPackage], options: Sequence[str], uv: Uv, directory: Path
 ) -> dict[str, Any]:
     """Find each package's files with a pylock.
@@ -209,6 +252,7 @@ def _files(
     """
     _write(directory / "missing", (package.requirement for package in packages))
     tied = uv.tie({package.requirement: package.index for package in packages if package.index}, directory)
+    (directory / "pylock.toml").unlink(missing_ok=True)
     done = uv.run(
         ["compile", "missing", *tied, "--no-deps", "--output-file=pylock.toml", *options], directory
     )

@@ -16,6 +16,7 @@ class CondaRequest(TypedDict, total=False):
     specs: list[str]
     channels: list[str]
     glibc: str
+    as_of: str
 
 
 class ProjectRequest(TypedDict):
@@ -26,7 +27,7 @@ class ProjectRequest(TypedDict):
 
 
 class PipRequest(TypedDict):
-    """What one Pip step asks for. The last three keys are for the whole stage, and its last step has them."""
+    """What one Pip step asks for. The keys from `local` on are the stage's, and its last step has them."""
 
     requirements: list[str]
     constraints: list[str]
@@ -36,6 +37,8 @@ class PipRequest(TypedDict):
     local: NotRequired[dict[str, ProjectRequest]]
     base: NotRequired[str]
     no_build_isolation: NotRequired[list[str]]
+    exclude_newer: NotRequired[str]
+    exclude_newer_package: NotRequired[dict[str, str]]
 
 
 class CondaPackage(msgspec.Struct, kw_only=True):

@@ -16,6 +16,7 @@ _INSTEAD = {
         ("apt", "conda", "pip", "requirements", "environment", "compile", "run", "source", "debug_info"),
         ("%post", "RUN"),
     ),
+    "as_of": ("uv's --exclude-newer or exact versions",) * 2,
     "base": ("'From:'", "FROM"),
     "copy": ("%files", "COPY"),
     "env": ("%environment", "ENV"),

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from orchestrator import facts
-from orchestrator.matrix import axes, build_file, compile_key, values
+from orchestrator.matrix import axes, build_file, compile_key, dates, values
 from orchestrator.matrix.packages import PackageReader, Packages
 from orchestrator.parsing.schema import FLAG, TIME, Kind, choice, object_schema
 from orchestrator.parsing.yaml_nodes import Node
@@ -128,6 +128,11 @@ IMAGE_KEYS: Mapping[str, Key] = {
     "environment": Key(
         _packages(PackageReader.environment, _STRING), "packages", "The path of a conda environment.yml."
     ),
+    "as_of": Key(
+        _plain(dates.as_of, _STRING),
+        "replace",
+        "A date, such as 2023-10-20. Packages are resolved as they were at the end of that day, in UTC.",
+    ),
     "compile": Key(
         _with_paths(
             compile_key.read,
@@ -148,6 +153,9 @@ IMAGE_KEYS: Mapping[str, Key] = {
     "labels": Key(_plain(values.labels, _MAPPING), "merge", "The image's labels."),
     "tests": Key(
         _plain(values.tests, _MAPPING), "merge", "Commands, by name, that must succeed inside the image."
+    ),
+    "skip_imports": Key(
+        _plain(values.package_names, _LIST), "append", "Packages that the smoke tests do not import."
     ),
     "compression": Key(
         choice("gzip", "zstd"), "replace", "The SIF's compression. Apptainer 1.3 cannot read zstd."

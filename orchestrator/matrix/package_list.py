@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.errors import Where
+from orchestrator.model.cutoff import Cutoff
 from orchestrator.model.findings import Finding
 from orchestrator.model.recipe import Copy, Env, LocalPackage
 from orchestrator.parsing.yaml_nodes import Node
@@ -32,6 +33,7 @@ class Packages:
     projects: dict[str, LocalPackage] = field(default_factory=dict)  # by path
     overrides: list[str] = field(default_factory=list)
     package_indexes: dict[str, str] = field(default_factory=dict)
+    exclude_newer: Cutoff = field(default_factory=Cutoff)
     wheel_directories: list[Copy] = field(default_factory=list)
     requires_python: dict[str, Where] = field(default_factory=dict)
     hashes: dict[str, list[str]] = field(default_factory=dict)

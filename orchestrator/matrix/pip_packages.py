@@ -14,6 +14,7 @@ from orchestrator.errors import InputError, Where
 from orchestrator.matrix import local_packages, other_tools, pip_options, resolver_settings, url_secrets
 from orchestrator.matrix.package_list import Packages, check_size, package_name, specs
 from orchestrator.model import secrets
+from orchestrator.model.cutoff import Cutoff
 from orchestrator.model.findings import Finding
 from orchestrator.model.indexes import FLAT, values_of
 from orchestrator.model.recipe import Copy, LocalPackage
@@ -109,8 +110,20 @@ class PipReader:
             return
         self._configured.add(directory.resolve())
         self._options(settings.options(), directory)
+        self._add_cutoff(settings.cutoff(), settings.file.line_of("exclude-newer"))
         self.found.findings += settings.ignored(besides)
         self.found.credentials.update(secrets.logins("\n".join(settings.logins())))
+
+    def _add_cutoff(self, cutoff: Cutoff, where: Where) -> None:
+        earlier = self.found.exclude_newer
+        if cutoff.limit:
+            first = self.found.written_at.setdefault("exclude-newer", where)
+            if earlier.limit not in ("", cutoff.limit):
+                fix = f"give the image one date with 'as_of'; {first} has another"
+                self.found.findings.append(resolver_settings.ignored("this setting", "", where, fix))
+        self.found.exclude_newer = Cutoff(
+            earlier.limit or cutoff.limit, {**cutoff.packages, **earlier.packages}
+        )
 
     def _options(self, options: Iterable[pip_options.Option], directory: Path) -> None:
         for flag, value, where in options:

@@ -28,11 +28,13 @@ _FIXES = {
         ("no-build-isolation", "no-build-isolation-package"),
         "name the package under 'compile: {no_build_isolation: ...}'",
     ),
+    **dict.fromkeys(("exclude-newer", "uploaded-prior-to"), "write 'as_of: DATE' among the image's keys"),
+    "exclude-newer-package": _IN_THE_PROJECT,
     "config-settings": "write --config-settings after the package, among the requirements",
     "torch-backend": "choose PyTorch's build with the image's axes, 'gpus' or 'sites'",
     **dict.fromkeys(
         (
-            *("exclude-newer", "exclude-newer-package", "uploaded-prior-to", "resolution", "fork-strategy"),
+            *("resolution", "fork-strategy"),
             *(
                 "build-constraint",
                 "no-deps",

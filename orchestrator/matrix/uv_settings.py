@@ -9,13 +9,25 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import Where, did_you_mean
-from orchestrator.matrix import resolver_settings
+from orchestrator.matrix import dates, resolver_settings
+from orchestrator.matrix.package_list import package_name
 from orchestrator.matrix.pip_options import Option
 from orchestrator.matrix.toml_files import TomlFile
+from orchestrator.model.cutoff import NO_LIMIT, Cutoff
 from orchestrator.model.findings import Finding
 from orchestrator.model.indexes import FLAT
+from orchestrator.parsing.yaml_nodes import Node
 
-_APPLIED = ("index", "index-url", "extra-index-url", "find-links", "no-index", "index-strategy")
+_APPLIED = (
+    "index",
+    "index-url",
+    "extra-index-url",
+    "find-links",
+    "no-index",
+    "index-strategy",
+    "exclude-newer",
+    "exclude-newer-package",
+)
 # `Pyproject` applies these.
 _OF_A_PROJECT = (
     "sources",
@@ -128,6 +140,19 @@ class UvSettings:
             )
         if strategy.value != _STRATEGIES[0]:
             yield Option("--index-strategy", strategy.text(""), strategy.where)
+
+    def cutoff(self) -> Cutoff:
+        def limit(value: object, key: str) -> str:
+            return dates.uv_limit(Node(NO_LIMIT if value is False else str(value), self.file.line_of(key)))
+
+        with self.file.reading():
+            table = {**self.table, **self.table.get("pip", {})}
+            general = limit(table.get("exclude-newer", False), "exclude-newer")
+            packages = {
+                package_name(name): limit(value, "exclude-newer-package")
+                for name, value in table.get("exclude-newer-package", {}).items()
+            }
+        return Cutoff("" if general == NO_LIMIT else general, packages)
 
     def flat_indexes(self) -> set[str]:
         """Return the URLs of the lists of files, which a lock names like any other index."""

@@ -13,6 +13,7 @@ from orchestrator.errors import InputError, Where, did_you_mean
 from orchestrator.host.project_outputs import CONTAINERS, IMAGES, ProjectOutputs
 from orchestrator.images.reference import parse_reference
 from orchestrator.matrix import build_file
+from orchestrator.matrix.package_list import package_name
 from orchestrator.model import secrets
 from orchestrator.model.recipe import BUILD_DIR, Copy, Env, is_local
 from orchestrator.parsing.yaml_nodes import Node
@@ -114,6 +115,15 @@ def apt(node: Node) -> list[str]:
             raise item.error(f"'{word}' is not an apt package", "write NAME or NAME=VERSION, in lower case")
         found.append(word)
     return found
+
+
+def package_names(node: Node) -> list[str]:
+    names = []
+    for word, item in _words(node, "'skip_imports'", r"[\s,]"):
+        if not re.fullmatch(r"[A-Za-z0-9_][\w.-]*", word, re.ASCII):
+            raise item.error(f"'{word}' is not a package's name", "write the name alone, with no version")
+        names.append(package_name(word))
+    return names
 
 
 def copies(node: Node, folder: Path) -> list[Copy]:

@@ -65,6 +65,7 @@ class VariantFactory:
         fields = read_fields(ancestors, self._context)
         sites: tuple[Site, ...] = fields.pop("sites", ())
         fields.setdefault("gpus", tuple(dict.fromkeys(gpu for site in sites for gpu in site.gpus)))
+        fields["skip_imports"] = tuple(dict.fromkeys(fields.get("skip_imports", ())))
         variant = Variant(
             id=self.image.name,
             image=self.image.name,
@@ -111,6 +112,7 @@ def _with_packages(variant: Variant, packages: Packages) -> Variant:
         projects=tuple(packages.projects.values()),
         overrides=tuple(dict.fromkeys(packages.overrides)),
         package_indexes=packages.package_indexes,
+        exclude_newer=packages.exclude_newer,
         wheel_directories=tuple(dict.fromkeys(packages.wheel_directories)),
         requires_python=packages.requires_python,
         hashes=packages.hashes,

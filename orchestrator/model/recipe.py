@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Literal
 from orchestrator.model.base import BasePython
 from orchestrator.model.build_file import BuildFile
 from orchestrator.model.compiling import Compiling
+from orchestrator.model.cutoff import Cutoff
 
 # The one Python environment of an image. Apptainer hides /home and /tmp at run time, so it lives in /opt.
 PREFIX = "/opt/env"
@@ -211,7 +213,9 @@ class Stage:
     has_apt: bool = True
     export: str | None = None  # a directory whose files are also saved beside the image
     comment: str = field(default="", compare=False)
-    # It takes effect through the steps that a lock adds.
+    # These take effect through the lock.
+    as_of: datetime.date | None = field(default=None, compare=False)  # for conda
+    cutoff: Cutoff = field(default_factory=Cutoff, compare=False)  # for uv
     compiling: Compiling = field(default_factory=Compiling, compare=False)
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from orchestrator.errors import InputError, Where
 from orchestrator.model.base import BaseContents
 from orchestrator.model.compiling import CompileOptions
+from orchestrator.model.cutoff import Cutoff, end_of
 from orchestrator.model.findings import Finding
 from orchestrator.model.recipe import Copy, Env, LocalPackage
 
@@ -47,6 +49,8 @@ class Variant:
     projects: tuple[LocalPackage, ...] = ()  # the directories and archives among the requirements
     overrides: tuple[str, ...] = ()  # uv's `override-dependencies`
     package_indexes: Mapping[str, str] = field(default_factory=dict)  # a name and marker, and its index's URL
+    as_of: datetime.date | None = None
+    exclude_newer: Cutoff = field(default_factory=Cutoff)  # from uv's files; see `cutoff`
     wheel_directories: tuple[Copy, ...] = ()  # from `--find-links`
     requires_python: Mapping[str, Where] = field(default_factory=dict, compare=False)  # by specifier
     locked_python: str = field(default="", compare=False)  # if locking found that the usual one does not do
@@ -60,6 +64,7 @@ class Variant:
     env: tuple[Env, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
     tests: Mapping[str, str] = field(default_factory=dict)
+    skip_imports: tuple[str, ...] = ()  # normalized names of packages that the smoke tests do not import
     compression: Literal["gzip", "zstd"] = "gzip"
     timeout: int | None = None  # the limit in seconds for one build attempt
     definition: str | None = None  # the path of the user's own definition file
@@ -78,6 +83,11 @@ class Variant:
     def build_file(self) -> str | None:
         """The user's own file, if the image is built from one."""
         return self.definition or self.dockerfile
+
+    @property
+    def cutoff(self) -> Cutoff:
+        """The limits for Python packages. `as_of` takes the place of the date in uv's files."""
+        return replace(self.exclude_newer, limit=end_of(self.as_of)) if self.as_of else self.exclude_newer
 
     def require_recipe(self, option: str, fix: str) -> None:
         """Raise an error if the image has its own file, for an option that needs steps written by orch."""

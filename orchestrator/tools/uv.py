@@ -44,6 +44,7 @@ class Uv:
     machine: str = field(default_factory=lambda: os.uname().machine)
     root: Path | None = None  # the project, which stands for SOURCES in the options
     cache: Path | None = None  # by default the shared one
+    hidden_variables: tuple[str, ...] = ()  # those of the host's settings that do not apply
     backend: Backend = field(default_factory=lambda: Backend(variables={}))
 
     def run(self, arguments: Sequence[str], folder: Path, *, warnings: bool = False) -> Completed:
@@ -72,11 +73,14 @@ class Uv:
             "NETRC": str(folder / "netrc"),
             "UV_CONFIG_FILE": str(folder / "settings.toml"),
         }
+        environment = {
+            name: value for name, value in environment.items() if name not in self.hidden_variables
+        }
         argv = with_default_umask(uv_program(), "pip", *words, *target, *common)
         done = self.task.run(argv, env=environment, cwd=folder, capture=warnings)
         output = tuple(line for line in done.output if not any(text in line for text in _HARMLESS))
         for line in output if warnings else ():
-            if line.startswith("warning: "):
+            if line.startswith("warning: ") and "is missing an upload date" not in line:
                 self.task.note(f"uv {line}")
         if backend_sandbox.was_unconfined(folder):
             self.task.note(

@@ -30,6 +30,8 @@ def stage(name: str, base: str, parts: Sequence[Contribution], user: Variant | N
         steps += activation.steps_after(steps, user)
         steps += _user_steps(user, parts)
     plain = Stage(name=name, base=base, steps=tuple(steps), python=python, has_apt=has_apt)
+    if user:
+        plain = replace(plain, as_of=user.as_of, cutoff=user.cutoff)
     # Only the base's own Python needs its exact glibc. For the others, a lower bound keeps locks portable.
     system = base_image.system(user, base) if user and python else system
     return replace(plain, glibc=system.glibc) if system else plain

@@ -3,6 +3,7 @@
     conda_client.py install PREFIX SPEC...
     conda_client.py solve REQUEST.json       prints the packages as JSON
     conda_client.py download PATH CHANNEL/PLATFORM/FILE
+    conda_client.py dates CHANNEL/PLATFORM/FILE...   prints the day of each package as JSON
 
 It runs on the build host, as a separate process so that orch can stop it.
 """
@@ -11,17 +12,21 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import datetime
 import functools
 import json
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import rattler
 from rattler.exceptions import SolverError
+
+Records = list[rattler.RepoDataRecord]
+Solver = Callable[..., Awaitable[Records]]
 
 
 def channels(names: Sequence[str]) -> list[rattler.Channel]:
@@ -51,6 +56,56 @@ async def download(path: str, package: str) -> None:
     channel, platform, file = package.rsplit("/", 2)
     url = f"{channels([channel])[0].base_url.rstrip('/')}/{platform}/{file}"
     await package_streaming.download_to_path(rattler.Client.authenticated_client(), url, Path(path))
+
+
+def published(record: rattler.RepoDataRecord) -> datetime.datetime | None:
+    """Return the time that the solver compares with a date."""
+    return record.indexed_timestamp or record.timestamp
+
+
+async def dates(*packages: str) -> None:
+    gateway, days = rattler.Gateway(cache("repodata")), {}
+    for package in packages:
+        channel, platform, file = package.rsplit("/", 2)
+        name = file.rsplit("-", 2)[0]
+        platforms: list[Any] = [platform]
+        for records in await gateway.query(channels([channel]), platforms, [name], recursive=False):
+            for record in records:
+                if record.file_name == file and (moment := published(record)):
+                    days[name] = moment.date().isoformat()
+    print(json.dumps(days))
+
+
+async def solves(run: Solver, specs: Sequence[rattler.MatchSpec], **options: Any) -> Records | None:
+    try:
+        return await run(specs, **options)
+    except SolverError:
+        return None
+
+
+async def needed_after(limit: datetime.datetime, run: Solver, specs: Sequence[rattler.MatchSpec]) -> Records:
+    """Return the packages from after `limit` that the specs get on the first day that solves them."""
+    if not specs or await solves(run, specs, exclude_newer=limit):
+        return []
+    records = await run(specs)
+    too_early, enough = 0, (datetime.datetime.now(datetime.UTC) - limit).days + 1
+    while enough - too_early > 1:
+        middle = (too_early + enough) // 2
+        if solved := await solves(run, specs, exclude_newer=limit + datetime.timedelta(days=middle)):
+            records, enough = solved, middle
+        else:
+            too_early = middle
+    return [record for record in records if (published(record) or limit) > limit]
+
+
+async def as_of(
+    limit: datetime.datetime, run: Solver, components: Sequence[rattler.MatchSpec]
+) -> tuple[Solver, Records]:
+    """Return a solver for the packages up to `limit`, and the later ones that it admits for `components`."""
+    later = await needed_after(limit, run, components)
+    for record in later:
+        record.timestamp = record.indexed_timestamp = None
+    return functools.partial(run, exclude_newer=limit, additional_packages=later), later
 
 
 def match_spec(text: str, channel: str) -> rattler.MatchSpec:
@@ -159,7 +214,7 @@ async def solve(path: str) -> None:
         rattler.MatchSpec(spec["text"]).name.normalized for spec in request["specs"] if spec["exported"]
     ]
     offered = await gateway.query(sources, platforms, exported, recursive=False) if exported else []
-    run = functools.partial(
+    undated: Solver = functools.partial(
         rattler.solve,
         sources,
         gateway=gateway,
@@ -167,15 +222,29 @@ async def solve(path: str) -> None:
         virtual_packages=virtual,
         locked_packages=list(kept.values()),
         channel_priority=rattler.ChannelPriority.Flexible,  # the default of conda and micromamba
+        timestamp_policy="allow-missing",  # The oldest packages have none.
     )
-    *strict, loosest = attempts(request["specs"], [record for records in offered for record in records])
+    run, later = undated, Records()
+    candidates = [record for records in offered for record in records]
+    if request["as_of"]:
+        limit = datetime.datetime.fromisoformat(f"{request['as_of']}T23:59:59.999Z")
+        components = [
+            match_spec(spec["text"], spec["channel"]) for spec in request["specs"] if not spec["users"]
+        ]
+        run, later = await as_of(limit, undated, components)
+    *strict, loosest = attempts(request["specs"], candidates)
     for specs in strict:
         with contextlib.suppress(SolverError):
             records = await run(specs)
             break
     else:
         specs = loosest
-        records = await run(specs)
+        try:
+            records = await run(specs)
+        except SolverError:
+            if request["as_of"] and await solves(undated, specs):
+                print("note: the packages can be solved without the date", file=sys.stderr)
+            raise
     smallest = [rattler.MatchSpec(text) for text in request["smallest"]]
     if constraints := disagreements(records, request["pip_pins"]) + smallest:
         with contextlib.suppress(SolverError):  # uv reports a conflict, and a larger build does no harm
@@ -200,11 +269,13 @@ async def solve(path: str) -> None:
                 "for_python": is_for_python(record),
             }
         )
-    print(json.dumps(packages))
+    admitted = {record.file_name for record in later}
+    newer = sorted(name for name in needed & by_name.keys() if by_name[name].file_name in admitted)
+    print(json.dumps({"packages": packages, "newer": newer}))
 
 
 def main(command: str, *arguments: str) -> None:
-    commands: dict[str, Any] = {"install": install, "solve": solve, "download": download}
+    commands: dict[str, Any] = {"install": install, "solve": solve, "download": download, "dates": dates}
     status = 0
     try:
         asyncio.run(commands[command](*arguments))

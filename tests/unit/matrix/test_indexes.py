@@ -107,10 +107,10 @@ PROJECT = '[project]\nname = "app"\ndependencies = ["six"]\n'
     [
         (
             "pyproject.toml",
-            '[tool.uv]\npackage = true\nexclude-newer = "2024-01-01"',
+            '[tool.uv]\npackage = true\nresolution = "lowest"',
             {},
             6,
-            "'exclude-newer'",
+            "'resolution'",
         ),
         ("pyproject.toml", '[tool.uv.pip]\nresolution = "lowest"', {}, 5, "'resolution'"),
         ("pyproject.toml", '[tool.uv.extra-build-dependencies]\nsix = ["x"]', {}, 4, "extra-build-dep"),

@@ -1,0 +1,152 @@
+"""Resolves Python packages as of a date, with the exceptions that the date cannot do without.
+
+There are two: a component's packages, which its axis asks for whatever the date, and the packages of a
+private index that does not say when its files were uploaded.
+"""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from orchestrator.diagnose import is_unreachable
+from orchestrator.errors import OrchError
+from orchestrator.host.process import Completed
+from orchestrator.lock.package_indexes import FirstIndex
+from orchestrator.matrix.package_list import package_name
+from orchestrator.model import indexes
+from orchestrator.model.cutoff import NO_LIMIT, Cutoff, day_of, end_of
+from orchestrator.model.variant import Variant
+from orchestrator.tools.uv import Uv
+
+Attempt = Callable[[Cutoff], Completed]
+
+# uv's explanations. They are the only form in which it reports what the date has left out.
+_UNDATED = re.compile(r"`([\w.-]+?)-(\d[\w.!]*?)(?:[-+][^`]*|\.tar\.\w+|\.zip)` is missing an upload date")
+_FILTERED = re.compile(r"`([\w.-]+)` was filtered by (?:the package-specific )?`exclude-newer.*")
+_PUBLISHED = re.compile(r"published at (\d{4}-\d\d-\d\d)")
+_REQUESTED = re.compile(r"The requested version, v(\S+), was published at (\d{4}-\d\d-\d\d)")
+_MOST_NAMES = 8
+
+
+class DatedResolver:
+    """Repeats a resolution until `cutoff` has the exceptions that it needs."""
+
+    def __init__(self, cutoff: Cutoff, options: Sequence[str], uv: Uv, directory: Path) -> None:
+        self.cutoff = cutoff
+        self._stated = cutoff
+        self._options = options
+        self._uv = uv
+        self._directory = directory
+        self._examined = set(cutoff.packages)
+        self._undated: set[str] = set()
+
+    def admit_components(self, attempt: Attempt) -> None:
+        """Move the date of each package without which `attempt`, for the components alone, fails.
+
+        Such a package is taken as of the day on which the components came out, if that is enough.
+        """
+        released = ""
+        while self._stated.limit and (done := attempt(self.cutoff)).status:
+            hints = {name: hint for name, hint in _hints(done).items() if name not in self._stated.packages}
+            pinned = (_REQUESTED.search(hint) for hint in hints.values())
+            days = filter(None, (day_of(match[2]) for match in pinned if match))
+            released = max([released, *map(end_of, days)])
+            exceptions = {}
+            for name, hint in hints.items():
+                is_later = _PUBLISHED.search(hint) and self.cutoff.packages.get(name, "") < released
+                exceptions[name] = released if is_later else NO_LIMIT
+            if exceptions.items() <= self.cutoff.packages.items():
+                return
+            self.cutoff = self.cutoff.with_exceptions(exceptions)
+
+    def run(self, attempt: Attempt, tied: Collection[str] = ()) -> Completed:
+        """Resolve. `tied` names the packages that come from an index of their own."""
+        while True:
+            done = attempt(self.cutoff)
+            private = set()
+            for name, version in _undated_releases(done).items():
+                if name not in self._examined and (name in tied or self._is_private(name, version)):
+                    private.add(name)
+                self._examined.add(name)
+            # An index may also have an undated build of its own, such as torch 2.1.0+cpu.
+            private |= {name for name, hint in _hints(done).items() if not _PUBLISHED.search(hint)} & (
+                _undated_releases(done).keys() - self.cutoff.packages.keys()
+            )
+            if not private:
+                return done
+            self._undated |= private
+            self.cutoff = self.cutoff.with_exceptions(dict.fromkeys(private, NO_LIMIT))
+
+    def report(self, resolved: Collection[str]) -> None:
+        """Say which of the resolved packages the date did not limit."""
+        exceptions = {*resolved} & self.cutoff.packages.keys() - self._stated.packages.keys()
+        if undated := exceptions & self._undated:
+            self._uv.task.note(
+                f"the date does not apply to {_listed(undated)}: the index gives no upload times"
+            )
+        if newer := exceptions - self._undated:
+            self._uv.task.note(f"the image's components need {_listed(newer)} from after the date")
+
+    def _is_private(self, name: str, version: str) -> bool:
+        """Return whether an undated release is more than a copy of one that the default index has."""
+        if FirstIndex(self._options, self._uv).owners([name]):
+            return True
+        kept = ("--index-url=", "--trusted-host=", "--no-index")
+        default = [word for word in self._options if word.startswith(kept)]
+        (self._directory / "release").write_text(f"{name}=={version}", "utf-8")
+        (result := self._directory / "pylock.release.toml").unlink(missing_ok=True)
+        words = ["compile", "release", "--no-deps", f"--output-file={result.name}"]
+        uv = replace(self._uv, hidden_variables=("UV_EXTRA_INDEX_URL",))
+        if (done := uv.run([*words, *indexes.uv_options(default)], self._directory)).status:
+            if is_unreachable(done.output):
+                done.check(f"finding the upload time of {name}")
+            return True
+        (entry,) = tomllib.loads(result.read_text())["packages"]
+        if any("upload-time" in file for file in (*entry.get("wheels", ()), entry.get("sdist", {}))):
+            return False
+        if indexes.values_of("--index-url", default) and indexes.values_of(
+            "--extra-index-url", self._options
+        ):
+            return True
+        raise OrchError(
+            f"the default package index gives no upload times, so {name} cannot be resolved as of a date",
+            fix="lock with an index or a mirror that serves upload times (PEP 700), or remove the date",
+        )
+
+
+def conflict_fix(done: Completed, variant: Variant) -> str:
+    """Return a fix for a resolution that has failed because of the date."""
+    hints = _hints(done)
+    if not hints:
+        return ""
+    setting = "'as_of'" if variant.as_of else "'exclude-newer'"
+    where = variant.where.get("as_of") or variant.written_at.get("exclude-newer")
+    days = [match[2] for match in map(_REQUESTED.search, hints.values()) if match]
+    lines = [f"{text} ({line})" for text, line in variant.written_at.items() if package_name(text) in hints]
+    return (
+        f"{setting}{f' ({where})' if where else ''} leaves out the later releases of {_listed(hints)}; "
+        f"move it to {f'{max(days)} or later' if days else 'a later date'}"
+        + (f", or loosen or remove {', '.join(lines[:_MOST_NAMES])}" if lines else "")
+    )
+
+
+def _hints(done: Completed) -> dict[str, str]:
+    matches = filter(None, map(_FILTERED.search, done.output if done.status else ()))
+    return {canonicalize_name(match[1]): match[0] for match in matches}
+
+
+def _undated_releases(done: Completed) -> dict[str, str]:
+    """Return the first version of each package for which uv has met a file with no upload time."""
+    matches = _UNDATED.findall("\n".join(done.output))
+    return {canonicalize_name(name): version for name, version in reversed(matches)}
+
+
+def _listed(names: Collection[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(sorted(names)[:_MOST_NAMES]) + more
