@@ -34,6 +34,7 @@ _TITLES = {
     "pip_options": "its pip options",
     "projects": "its local packages",
     "overrides": "its dependency overrides",
+    "build_constraints": "its build constraints",
     "package_indexes": "its package indexes",
     "exclude_newer": "uv's 'exclude-newer'",
     "wheel_directories": "its --find-links directories",
@@ -69,7 +70,7 @@ def settings_of(plan: Plan) -> dict[str, str]:
                 each.base_digest,
                 each.commits,
                 [one.pin for one in (*(each.conda or ()), *each.compilers)],
-                [one.pin for one in each.python or ()],
+                [one.pin for one in (*(each.python or ()), *each.build_packages)],
             )
             for each in stages
         ]
@@ -119,6 +120,7 @@ def _settings(variant: Variant) -> dict[str, object]:
         pip_options=variant.pip_options,
         projects=[_project(package) for package in variant.projects],
         overrides=variant.overrides,
+        build_constraints=variant.build_constraints,
         package_indexes=variant.package_indexes,
         as_of=variant.as_of,
         exclude_newer=variant.exclude_newer.options,
@@ -157,7 +159,11 @@ def _project(package: LocalPackage) -> dict[str, object]:
 def _compile(options: CompileOptions) -> dict[str, object]:
     variables = [_variable(step) for step in options.env]
     return _set(
-        no_build_isolation=options.no_build_isolation, pip=options.pip, apt=options.apt, env=variables
+        no_build_isolation=options.no_build_isolation,
+        pip=options.pip,
+        constraints=options.constraints,
+        apt=options.apt,
+        env=variables,
     )
 
 

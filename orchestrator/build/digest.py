@@ -27,6 +27,7 @@ from orchestrator.model.recipe import (
     Recipe,
     Run,
     Script,
+    build_pins_of,
     is_local,
 )
 from orchestrator.model.variant import Variant
@@ -94,6 +95,7 @@ def inputs_of(variant: Variant, recipe: Recipe, host: Host) -> dict[str, str]:
             parts[_KINDS[type(step)][1]].append(
                 tuple(getattr(step, each.name) for each in fields(step) if each.compare)
             )
+            parts["Python packages"] += build_pins_of(step)
             if isinstance(step, Copy) and not step.stage:
                 parts["copied files"].append(_copied(variant, step, host))
     parts["labels"] = [dict(recipe.labels)]

@@ -38,7 +38,8 @@ def arguments(python: BasePython, requirements: Iterable[str], directory: Path) 
     has_stack = any(package.fixed for package in python.packages.values())
     lines = []
     for name, package in python.packages.items():
-        wheel, public = _write_wheel(name, package, directory / _WHEELS), package.version.partition("+")[0]
+        wheel = write_wheel(name, offered_version(package), package.requires, directory / _WHEELS)
+        public = package.version.partition("+")[0]
         if package.fixed:
             lines.append(f"{name} @ {wheel.as_uri()}")
         elif name in named:
@@ -69,13 +70,13 @@ def _name(requirement: str) -> str:
     return canonicalize_name(re.split(r"[^\w.-]", requirement)[0])
 
 
-def _write_wheel(name: str, package: BasePackage, directory: Path) -> Path:
-    version = offered_version(package)
+def write_wheel(name: str, version: str, requires: Sequence[str], directory: Path) -> Path:
+    """Write a wheel that has metadata and no files."""
     stem = f"{name.replace('-', '_')}-{version}"
-    extras = sorted(set(re.findall(r'extra == "([^"]+)"', " ".join(package.requires))))
+    extras = sorted(set(re.findall(r'extra == "([^"]+)"', " ".join(requires))))
     metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     metadata += [f"Provides-Extra: {extra}" for extra in extras]
-    metadata += [f"Requires-Dist: {requirement}" for requirement in package.requires]
+    metadata += [f"Requires-Dist: {requirement}" for requirement in requires]
     with zipfile.ZipFile(path := directory / f"{stem}-py3-none-any.whl", "w") as wheel:
         wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(metadata) + "\n")
     return path

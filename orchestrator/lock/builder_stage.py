@@ -12,13 +12,15 @@ from orchestrator import facts
 from orchestrator.errors import InputError
 from orchestrator.facts.tables import Row, load_table
 from orchestrator.facts.versions import compare
-from orchestrator.lock.lockfile import PythonPackage, SourceBuild, StageLock
+from orchestrator.lock import provided
+from orchestrator.lock.lockfile import NO_ISOLATION, PythonPackage, SourceBuild, StageLock
 from orchestrator.lock.schema import CondaRequest
 from orchestrator.matrix.package_list import package_name
 from orchestrator.model.compiling import WHEELS, GpuCompiler
 from orchestrator.model.recipe import (
     WHEELS_STAGE,
     Apt,
+    BuildPins,
     BuildRequirements,
     Compile,
     CompiledWheel,
@@ -99,7 +101,8 @@ def split(stage: Stage, locked: StageLock, compilers: Conda) -> tuple[Stage, Sta
 
     imported = _imported(locked)
     building = [*_environment(shared, rest, imported, builds), *_tools(stage, builds, compilers)]
-    building += _build_requirements(stage, locked, imported, projects)
+    if requirements := build_requirements(stage, locked):
+        building.append(_pinned(requirements, locked))
     for name in order:
         building += _compiling(name, projects.get(name), stage, locked)
     comment = "This stage compiles wheels. It is not part of the image, so its compilers are not either."
@@ -116,7 +119,8 @@ def split(stage: Stage, locked: StageLock, compilers: Conda) -> tuple[Stage, Sta
     # The user's commands may use the packages, so the check precedes them.
     end = max(index for index, step in enumerate(installing) if not isinstance(step, Run)) + 1
     overridden = (text for step in shared if isinstance(step, Pip) for text in step.overrides)
-    arguments = (python_of(stage), *map(package_name, overridden))
+    aliases = sorted(provided.under_other_names(locked, stage.python))
+    arguments = (python_of(stage), *map(package_name, overridden), *aliases)
     comment = "Add the shared libraries that the compiled packages need, and check that nothing is missing."
     installing.insert(end, Script("check-compiled", arguments, comment=comment))
     return builder, replace(stage, steps=tuple(installing))
@@ -165,11 +169,18 @@ def _environment(
             yield from (step.copy, step)
 
 
-def _build_requirements(
-    stage: Stage, locked: StageLock, imported: list[PythonPackage], projects: Mapping[str, LocalPackage]
-) -> Iterator[Step]:
+def installed(stage: Stage, locked: StageLock) -> set[str]:
+    """Return the names of the packages that a build without isolation finds in the builder stage."""
+    names = {package.name for package in _imported(locked)}
+    names |= {canonicalize_name(package.name) for package in locked.conda or ()}
+    return {*names, *locked.builds, *(stage.python.packages if stage.python else ())}
+
+
+def build_requirements(stage: Stage, locked: StageLock) -> BuildRequirements | None:
+    """Return the unpinned step that installs what the builds without isolation lack."""
+    projects = {f"./{step.path}": step for step in stage.steps if isinstance(step, LocalPackage)}
     if not (builds := {name: each for name, each in locked.builds.items() if not each.isolated}):
-        return
+        return None
     wanted = list(load_table("extensions")["backend"])
     for name, build in builds.items():
         wanted += (
@@ -177,18 +188,34 @@ def _build_requirements(
             *build.requires,
         )
     # The image's own packages stay, whichever versions a build asks for.
-    present = {*(each.name for each in imported), *(each.name for each in locked.conda or ()), *locked.builds}
-    present |= set(stage.python.packages if stage.python else ())
+    present = installed(stage, locked)
     missing = (text for text in wanted if not ((name := package_name(text)) in present or is_framework(name)))
     requirements = tuple(dict.fromkeys((*missing, *stage.compiling.options.pip)))
-    if requirements:
-        sourced = {
-            name: url for project in projects.values() for name, url in project.build_sources.items() if url
-        }
-        tied = {name: sourced[name] for name in map(package_name, requirements) if name in sourced}
-        yield BuildRequirements(
-            requirements, tuple(each.requirement for each in imported if not each.url), tied
-        )
+    if not requirements:
+        return None
+    sourced = {
+        name: url for project in projects.values() for name, url in project.build_sources.items() if url
+    }
+    tied = {name: sourced[name] for name in map(package_name, requirements) if name in sourced}
+    imported = tuple(package.requirement for package in _imported(locked) if not package.url)
+    return BuildRequirements(requirements, imported, tied)
+
+
+def _pinned(step: BuildRequirements, locked: StageLock) -> BuildRequirements:
+    if not (environment := locked.build_environments.get(NO_ISOLATION)):
+        return step
+    tied = {package.requirement: package.index for package in environment.packages if package.index}
+    return replace(step, pins=tuple(package.pin for package in environment.packages), indexes=tied)
+
+
+def build_pins(name: str, locked: StageLock) -> BuildPins:
+    """Return the pins for an isolated build of a package, or of the project at `./PATH`."""
+    if not (environment := locked.build_environments.get(name)):
+        return BuildPins()
+    # A requirement names its own URL, and uv refuses a constraint that spells it in another way.
+    packages = [package for package in environment.packages if not package.url]
+    tied = dict.fromkeys(package.index for package in packages if package.index)
+    return BuildPins(tuple(package.pin for package in packages), tuple(tied))
 
 
 def _tools(stage: Stage, builds: Builds, compilers: Conda) -> Iterator[Step]:
@@ -233,6 +260,7 @@ def _compiling(name: str, project: LocalPackage | None, stage: Stage, locked: St
         memory=known.values.get("memory", table["memory"]["gpu" if gpu else "c"]),
         host_libraries=stage.compiling.host_libraries,
         build_sources=project.build_sources if project else {},
+        build_pins=build_pins(name, locked),
     )
 
 

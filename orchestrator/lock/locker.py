@@ -7,10 +7,10 @@ import functools
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from orchestrator.errors import CommandError, InputError, OrchError
 from orchestrator.host import digests, files, logins
@@ -24,6 +24,9 @@ from orchestrator.matrix import shipped
 from orchestrator.model.base import BaseContents
 from orchestrator.model.recipe import Checkout, LocalPackage, Recipe, Stage, is_local, pip_text
 from orchestrator.model.variant import Variant
+
+if TYPE_CHECKING:
+    from orchestrator.lock.python import Resolved
 
 Answer = TypeVar("Answer")
 Package = TypeVar("Package", CondaPackage, PythonPackage)
@@ -75,7 +78,7 @@ class Locker:
         return all(
             stage.conda is not None
             and stage.python is not None
-            and self._has_same_files(stage.python)
+            and self._has_same_files((*stage.python, *stage.build_packages))
             and (not is_local(stage.base) or stage.base_digest == self._file_digest(stage.base))
             for stage in lock.stages.values()
         )
@@ -174,6 +177,7 @@ class Locker:
         contents = variant.base_contents
         checkouts = (step for step in stage.steps if isinstance(step, Checkout))
         commits = {pinning.revision(step): self._commit(step, old, task) for step in checkouts}
+        resolved = None if conda is None else self._python(stage, conda, model, machine, variant, task)
         locked = StageLock(
             base=stage.base,
             base_digest=(contents and contents.name == stage.base and contents.digest)
@@ -182,12 +186,29 @@ class Locker:
             conda=conda,
             conda_partial=partial,
             python_wanted=pinning.python_wanted(stage),
-            python=None if conda is None else self._python(stage, conda, model, machine, variant, task),
+            python=resolved.packages if resolved else None,
             commits=commits,
+            build_environments=resolved.sources if resolved else {},
         )
-        return self._with_compilers(stage, locked, model, machine, variant, task)
+        if not locked.python_wanted or locked.python is None:
+            return locked
+        from orchestrator.lock import sources
 
-    def _with_compilers(
+        builds, environments = sources.project_builds(stage, variant, self._host)
+        locked = replace(
+            locked, projects=builds, build_environments={**locked.build_environments, **environments}
+        )
+        if error := builder_stage.problem(stage, locked.builds):
+            raise error
+        if old and old is model and not old.build_environments and _same_packages(old, locked):
+            locked = replace(
+                locked, build_environments={}
+            )  # An earlier release made it, and it stays as it is.
+        else:
+            locked = self._with_build_requirements(stage, locked, model, machine, variant, task)
+        return self._with_compilers(stage, locked, model, machine, task)
+
+    def _with_build_requirements(
         self,
         stage: Stage,
         locked: StageLock,
@@ -196,14 +217,45 @@ class Locker:
         variant: Variant,
         task: Task,
     ) -> StageLock:
-        if not locked.python_wanted or locked.python is None:
-            return locked
-        from orchestrator.lock import sources
+        from orchestrator.lock import build_requirements, resolution
+        from orchestrator.lock.python import uv_for
+
+        python = stage.python.version if stage.python else python_version(locked.conda or ())
+        earlier = model.build_environments if model else {}
+
+        def ask(
+            name: str, request: build_requirements.Request, keep: Sequence[PythonPackage]
+        ) -> tuple[PythonPackage, ...]:
+            with files.scratch(self._host.home / "tmp") as directory:
+                uv = uv_for(
+                    variant, pip_text(stage), python, stage.glibc, machine, self._host, task, directory
+                )
+                return build_requirements.Resolver(stage, variant, uv, directory).resolve(name, request, keep)
+
+        environments = {}
+        for name, request in build_requirements.requests(stage, locked).items():
+            pinned = earlier[name].packages if name in earlier else ()
+            keep = self._kept(pinned)
+            is_same = model and _same_packages(model, locked) and request.is_met_by(earlier.get(name))
+            if is_same and keep == pinned and self._has_same_files(keep):
+                environments[name] = earlier[name]
+                continue
+            question = digests.of(
+                machine, python, stage.glibc, locked.python_wanted, repr(request), repr(keep)
+            )
+            packages = self._once(question, functools.partial(ask, name, request, keep))
+            if packages is None:
+                return replace(locked, python=None, projects={}, build_environments={})
+            known = keep if _has_same_platform(model, stage, python) else ()
+            packages = tuple(resolution.with_known_hashes(package, known) for package in packages)
+            environments[name] = replace(request.environment, packages=packages)
+        return replace(locked, build_environments=environments)
+
+    def _with_compilers(
+        self, stage: Stage, locked: StageLock, model: StageLock | None, machine: str, task: Task
+    ) -> StageLock:
         from orchestrator.lock.conda import solve
 
-        locked = replace(locked, projects=sources.project_builds(stage, variant, self._host))
-        if error := builder_stage.problem(stage, locked.builds):
-            raise error
         if not (wanted := builder_stage.compilers_wanted(stage, locked.builds, machine)):
             return locked
         keep = self._kept(model.compilers if model else None)
@@ -212,7 +264,7 @@ class Locker:
             question = digests.of(machine, wanted, [each.pin for each in keep])
             compilers = self._once(question, lambda: solve(wanted, keep, machine, self._host, task))
         if compilers is None:
-            return replace(locked, python=None, projects={})
+            return replace(locked, python=None, projects={}, build_environments={})
         return replace(locked, compilers_wanted=wanted, compilers=compilers)
 
     def _closest_lock(self, stage: Stage, machine: str) -> StageLock | None:
@@ -293,29 +345,25 @@ class Locker:
         machine: str,
         variant: Variant,
         task: Task,
-    ) -> tuple[PythonPackage, ...] | None:
+    ) -> Resolved | None:
         from orchestrator.lock import local, sources
-        from orchestrator.lock.python import resolve, uv_for
+        from orchestrator.lock.python import Resolved, resolve, uv_for
 
         wanted = pinning.python_wanted(stage)
         keep = self._kept(model.python if model else None)
         outdated = local.with_other_hashes(keep, variant).values()
         keep = tuple(each for each in keep if each not in outdated)
         is_same = model and (model.python_wanted, model.conda, model.python) == (wanted, conda, keep)
-        if not wanted or (
-            keep and is_same and self._has_same_files(keep) and not self._must_ask_backends(stage)
-        ):
-            return keep if wanted else ()
+        if not wanted:
+            return Resolved((), {})
+        if model and keep and is_same and self._has_same_files(keep) and not self._must_ask_backends(stage):
+            names = {package.name for package in keep}
+            return Resolved(
+                keep, {name: value for name, value in model.build_environments.items() if name in names}
+            )
         python = stage.python.version if stage.python else python_version(conda)
-        # Another Python, glibc or order of indexes gives other files of the same package versions.
-        same_files = (
-            model
-            and python_version(model.conda or ()) == python
-            and model.conda_wanted.get("glibc") == stage.glibc
-            and _searched(model.python_wanted) == _searched(wanted)
-        )
 
-        def ask() -> tuple[PythonPackage, ...]:
+        def ask() -> Resolved:
             with files.scratch(self._host.home / "tmp") as directory:
                 uv = uv_for(
                     variant, pip_text(stage), python, stage.glibc, machine, self._host, task, directory
@@ -326,7 +374,7 @@ class Locker:
                     keep,
                     uv,
                     directory,
-                    reuse_hashes=bool(same_files),
+                    reuse_hashes=_has_same_platform(model, stage, python),
                     variant=variant,
                     base=stage.python,
                 )
@@ -338,7 +386,9 @@ class Locker:
             machine, wanted, [each.pin for each in conda], [each.pin for each in keep], settings
         )
         if found := self._once(question, ask):
-            local.check(found, variant, logins.variables(pip_text(stage), variant.secrets, self._host))
+            local.check(
+                found.packages, variant, logins.variables(pip_text(stage), variant.secrets, self._host)
+            )
         return found
 
     def _kept(self, pinned: Iterable[Package] | None) -> tuple[Package, ...]:
@@ -376,6 +426,20 @@ def recorded_base(variant: Variant) -> BaseContents | None:
         or not is_local(contents.name)
     )
     return contents if is_needed else None
+
+
+def _same_packages(one: StageLock, other: StageLock) -> bool:
+    return (one.python_wanted, one.conda, one.python) == (other.python_wanted, other.conda, other.python)
+
+
+def _has_same_platform(model: StageLock | None, stage: Stage, python: str) -> bool:
+    """Another Python, glibc or order of indexes gives other files of the same package versions."""
+    return bool(
+        model
+        and python_version(model.conda or ()) == python
+        and model.conda_wanted.get("glibc") == stage.glibc
+        and _searched(model.python_wanted) == _searched(pinning.python_wanted(stage))
+    )
 
 
 def _searched(wanted: Mapping[str, PipRequest]) -> list[str]:

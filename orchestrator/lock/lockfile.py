@@ -12,6 +12,8 @@ from orchestrator.lock import schema, stored_base
 from orchestrator.model.base import BaseContents
 from orchestrator.parsing import stored, textfile
 
+NO_ISOLATION = "without isolation"  # the key of the build environment that such builds share
+
 
 @dataclass(frozen=True, kw_only=True)
 class CondaPackage:
@@ -60,6 +62,19 @@ class PythonPackage:
 
 
 @dataclass(frozen=True, kw_only=True)
+class BuildEnvironment:
+    """The packages that are installed only to build a source."""
+
+    requires: list[str]  # as the source declares them
+    likely: list[str] = field(default_factory=list)  # what its backend may ask for besides
+    packages: tuple[PythonPackage, ...] = ()
+
+    def follows(self, sources: Mapping[str, str]) -> bool:
+        """Return whether each package that `sources` names is from the index that it gives."""
+        return all(sources.get(package.name, package.index) == package.index for package in self.packages)
+
+
+@dataclass(frozen=True, kw_only=True)
 class StageLock:
     """The pins of one stage. None means unpinned, because the server was unreachable."""
 
@@ -74,6 +89,14 @@ class StageLock:
     compilers_wanted: schema.CondaRequest = field(default_factory=schema.CondaRequest)
     compilers: tuple[CondaPackage, ...] = ()
     conda_partial: tuple[str, ...] = ()  # the packages that have only some of their dependencies
+    # By a package's name, a project's `./PATH` or NO_ISOLATION. Earlier releases locked none.
+    build_environments: Mapping[str, BuildEnvironment] = field(default_factory=dict)
+
+    @property
+    def build_packages(self) -> list[PythonPackage]:
+        return [
+            package for environment in self.build_environments.values() for package in environment.packages
+        ]
 
     @property
     def builds(self) -> dict[str, SourceBuild]:
@@ -149,6 +172,9 @@ def _read_stage(stage: schema.Stage) -> StageLock:
         compilers_wanted=stage.compilers_wanted,
         compilers=tuple(map(_read_conda, stage.compilers)),
         conda_partial=tuple(stage.conda_partial),
+        build_environments={
+            name: _read_environment(value) for name, value in stage.build_environments.items()
+        },
     )
 
 
@@ -165,6 +191,9 @@ def _stored_stage(stage: StageLock) -> schema.Stage:
         compilers_wanted=stage.compilers_wanted,
         compilers=list(map(_stored_conda, stage.compilers)),
         conda_partial=list(stage.conda_partial),
+        build_environments={
+            name: _stored_environment(value) for name, value in stage.build_environments.items()
+        },
     )
 
 
@@ -217,6 +246,18 @@ def _stored_python(package: PythonPackage) -> schema.PythonPackage:
         build=_stored_build(package.build) if package.build else None,
         files=package.files,
         index=package.index,
+    )
+
+
+def _read_environment(environment: schema.BuildEnvironment) -> BuildEnvironment:
+    packages = tuple(map(_read_python, environment.packages))
+    return BuildEnvironment(requires=environment.requires, likely=environment.likely, packages=packages)
+
+
+def _stored_environment(environment: BuildEnvironment) -> schema.BuildEnvironment:
+    packages = list(map(_stored_python, environment.packages))
+    return schema.BuildEnvironment(
+        requires=environment.requires, likely=environment.likely, packages=packages
     )
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from orchestrator.lock import builder_stage, project_directory, provided, stored_base
-from orchestrator.lock.lockfile import CondaPackage, Lock, StageLock
+from orchestrator.lock.lockfile import NO_ISOLATION, CondaPackage, Lock, PythonPackage, StageLock
 from orchestrator.lock.schema import CondaRequest, PipRequest, ProjectRequest
 from orchestrator.model.cutoff import Cutoff
 from orchestrator.model.recipe import (
@@ -56,6 +56,8 @@ def python_wanted(stage: Stage) -> dict[str, PipRequest]:
         last["base"] = stored_base.python_digest(stage.python, stage.glibc)
     if named := stage.compiling.options.no_build_isolation:
         last["no_build_isolation"] = sorted(named)
+    if stage.compiling.constraints:
+        last["build_constraints"] = sorted(stage.compiling.constraints)
     if stage.cutoff.limit:
         last["exclude_newer"] = stage.cutoff.limit
     if stage.cutoff.packages:
@@ -76,13 +78,23 @@ def for_same_date(locked: StageLock, stage: Stage) -> StageLock:
         locked = replace(locked, conda=None)
     old, new = cutoff_of(locked.python_wanted), stage.cutoff
     if old.limit != new.limit:
-        return replace(locked, python=None)
-    moved = {name for name, _ in old.packages.items() ^ new.packages.items()}
-    if moved and locked.python:
-        return replace(
-            locked, python=tuple(package for package in locked.python if package.name not in moved)
-        )
-    return locked
+        return replace(locked, python=None, build_environments={})
+    return without_packages(locked, {name for name, _ in old.packages.items() ^ new.packages.items()})
+
+
+def without_packages(locked: StageLock, names: Collection[str]) -> StageLock:
+    """Drop the pins of these Python packages, so that they are resolved again."""
+
+    def kept(packages: Iterable[PythonPackage]) -> tuple[PythonPackage, ...]:
+        return tuple(package for package in packages if package.name not in names)
+
+    if not names or locked.python is None:
+        return locked
+    environments = {
+        name: replace(environment, packages=kept(environment.packages))
+        for name, environment in locked.build_environments.items()
+    }
+    return replace(locked, python=kept(locked.python), build_environments=environments)
 
 
 def _pip_request(step: Pip) -> PipRequest:
@@ -109,13 +121,33 @@ def revision(step: Checkout) -> str:
     return f"{step.repository} {step.ref}"
 
 
+def _has_build_requirements(stage: Stage, locked: StageLock) -> bool:
+    """Return whether the locked build requirements are those that the projects and `compile` now ask for.
+
+    A lock from an earlier release has none, and stays current.
+    """
+    if not locked.build_environments:
+        return True
+    for project in (step for step in stage.steps if isinstance(step, LocalPackage)):
+        environment = locked.build_environments.get(f"./{project.path}")
+        if environment and project.build_requires not in (None, tuple(environment.requires)):
+            return False
+        if environment and not environment.follows(project.build_sources):
+            return False
+    shared, step = (
+        locked.build_environments.get(NO_ISOLATION),
+        builder_stage.build_requirements(stage, locked),
+    )
+    return (shared.requires if shared else []) == list(step.requirements if step else ())
+
+
 def _fits(stage: Stage, locked: StageLock, machine: str) -> bool:
     if (builds := locked.builds) and (
         builder_stage.problem(stage, builds)
         or builder_stage.compilers_wanted(stage, builds, machine) != locked.compilers_wanted
     ):
         return False
-    if not has_dependencies(locked, stage):
+    if not (has_dependencies(locked, stage) and _has_build_requirements(stage, locked)):
         return False
     revisions = {revision(step) for step in stage.steps if isinstance(step, Checkout)}
     asked = (stage.base, conda_wanted(stage), revisions)
@@ -202,9 +234,15 @@ def _pinned_stage(stage: Stage, locked: StageLock) -> Stage:
                 hashed=all(each.sha256 for each in own),
                 versions={each.name: each.version for each in locked.python},
                 indexes={each.requirement: each.index for each in locked.python if each.index},
+                sources={each.pin: builder_stage.build_pins(each.name, locked) for each in own},
             )
-        if isinstance(step, LocalPackage) and step.metadata:
-            return replace(step, provided=provided.unchecked(locked))
+        if isinstance(step, LocalPackage):
+            build_pins = builder_stage.build_pins(f"./{step.path}", locked)
+            return replace(
+                step,
+                build_pins=build_pins,
+                provided=provided.unchecked(locked, stage.python) if step.metadata else (),
+            )
         if isinstance(step, Checkout):
             return replace(step, commit=locked.commits[revision(step)])
         return step

@@ -11,7 +11,7 @@ from orchestrator.errors import CommandError
 from orchestrator.host import files
 from orchestrator.host.machine import Host
 from orchestrator.host.task import Task
-from orchestrator.lock import conda, python, sources
+from orchestrator.lock import conda, python, resolution, sources
 from orchestrator.lock.lockfile import Lock, PythonPackage, python_version
 from orchestrator.lock.updates import normal_name
 from orchestrator.model import indexes
@@ -60,7 +60,7 @@ def _from_indexes(
         uv = python.uv_for(
             variant, json.dumps(stage.python_wanted), version, glibc, lock.machine, host, task, directory
         )
-        entries = python.files_of(packages, options, sources.with_hook(uv), directory)
+        entries = resolution.files_of(packages, options, sources.with_hook(uv), directory)
     dates = {}
     for name, entry in entries.items():
         choices = entry.get("wheels") or [entry.get("sdist", {})]

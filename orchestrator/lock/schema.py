@@ -37,6 +37,7 @@ class PipRequest(TypedDict):
     local: NotRequired[dict[str, ProjectRequest]]
     base: NotRequired[str]
     no_build_isolation: NotRequired[list[str]]
+    build_constraints: NotRequired[list[str]]
     exclude_newer: NotRequired[str]
     exclude_newer_package: NotRequired[dict[str, str]]
 
@@ -70,6 +71,12 @@ class PythonPackage(msgspec.Struct, kw_only=True, omit_defaults=True):
     index: str = ""
 
 
+class BuildEnvironment(msgspec.Struct, kw_only=True, omit_defaults=True):
+    requires: list[str]
+    likely: list[str] = []
+    packages: list[PythonPackage] = []
+
+
 class Stage(msgspec.Struct, kw_only=True, omit_defaults=True):
     base: str
     base_digest: str | None
@@ -82,6 +89,7 @@ class Stage(msgspec.Struct, kw_only=True, omit_defaults=True):
     compilers_wanted: CondaRequest = {}
     compilers: list[CondaPackage] = []
     conda_partial: list[str] = []
+    build_environments: dict[str, BuildEnvironment] = {}
 
 
 class BasePackage(msgspec.Struct, kw_only=True):

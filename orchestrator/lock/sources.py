@@ -11,13 +11,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import InvalidRequirement, Requirement
+
 from orchestrator.errors import InputError
 from orchestrator.facts.tables import load_table
 from orchestrator.host import files, sources
 from orchestrator.host.machine import Host
 from orchestrator.lock.builder_stage import is_framework
 from orchestrator.lock.hook import sitecustomize as hook
-from orchestrator.lock.lockfile import PythonPackage, SourceBuild
+from orchestrator.lock.lockfile import BuildEnvironment, PythonPackage, SourceBuild
 from orchestrator.model.recipe import LocalPackage, Stage
 from orchestrator.model.variant import Variant
 from orchestrator.tools import backend_sandbox
@@ -62,15 +64,16 @@ class Inspector:
     named: Collection[str]  # under `no_build_isolation`
     parents: Mapping[str, set[str]]  # for each resolved package, those that depend on it
 
-    def build(self, package: PythonPackage) -> SourceBuild | None:
-        """Describe the build of a package that has no wheel, unless it is pure Python."""
+    def inspect(self, package: PythonPackage) -> tuple[SourceBuild | None, BuildEnvironment]:
+        """Describe a package that has no wheel: what compiles it, unless it is pure Python, and builds it."""
         report = self._report(package)
+        environment = _environment(report)
         build = _build({package.name}, report, self.named)
         if not build or build.isolated:
-            return build
+            return build, environment
         wanted = (*build.requires, *load_table("extensions")["backend"], *report.get("imports", ()))
         roots = {package.name, *map(hook.name_of, wanted), *filter(is_framework, self.parents)}
-        return replace(build, needs=sorted(closure(roots, self.parents) - {package.name}))
+        return replace(build, needs=sorted(closure(roots, self.parents) - {package.name})), environment
 
     def _report(self, package: PythonPackage) -> dict[str, Any]:
         """Let uv fetch the source and start a build, which the hook ends with its report."""
@@ -85,28 +88,56 @@ class Inspector:
         done = with_hook(self.uv, report=str(report)).run(arguments, self.directory)
         if not report.exists():
             done.check(f"reading the source of {package.name}")
-            return {"languages": [], "framework": False}  # uv built it with its own backend, for pure Python
+            # uv built it with its own backend, which is for pure Python.
+            return {
+                "languages": [],
+                "framework": False,
+                "requires": [],
+                "declares": True,
+                "setup_requires": [],
+            }
         described: dict[str, Any] = json.loads(report.read_text())
         return described
 
 
-def project_builds(stage: Stage, variant: Variant, host: Host) -> dict[str, SourceBuild]:
-    """Describe the builds of the local projects and source archives that are not pure Python."""
-    found, named = {}, stage.compiling.options.no_build_isolation
+def project_builds(
+    stage: Stage, variant: Variant, host: Host
+) -> tuple[dict[str, SourceBuild], dict[str, BuildEnvironment]]:
+    """Describe what compiles the local projects and source archives that need it, and what builds each."""
+    builds, environments, named = {}, {}, stage.compiling.options.no_build_isolation
     for project in (step for step in stage.steps if isinstance(step, LocalPackage) and step.install):
-        names = {key := f"./{project.path}", project.name}
+        if project.path.endswith(".whl"):
+            continue
+        key, report = f"./{project.path}", _described(project, variant, host)
+        environments[key] = _environment(report)
+        names = {key, project.name}
         is_candidate = project.compiles or names.intersection(named)
-        if is_candidate and (build := _build(names, _described(project, variant, host), named)):
-            found[key] = build
-    return found
+        if is_candidate and (build := _build(names, report, named)):
+            builds[key] = build
+    return builds, environments
+
+
+def _environment(report: Mapping[str, Any]) -> BuildEnvironment:
+    table = load_table("extensions")
+    requires = report["requires"] if report["declares"] else table["default_requires"]
+    backends = list(map(hook.name_of, requires))
+    likely = [text for name in backends for text in table["asks_for"].get(name, ())]
+    likely += filter(_is_from_an_index, map(str.strip, report["setup_requires"]))
+    return BuildEnvironment(requires=list(requires), likely=[text for text in likely if text not in requires])
+
+
+def _is_from_an_index(text: str) -> bool:
+    try:
+        return not Requirement(text).url
+    except InvalidRequirement:
+        return False
 
 
 def _described(project: LocalPackage, variant: Variant, host: Host) -> dict[str, Any]:
     path, patterns = variant.root / project.path, load_table("extensions")["detect"]
     if path.is_dir():
-        return hook.describe(
-            path, sources.selection(variant.root, project.copy) or hook.files_in(path), patterns
-        )
+        names = sources.selection(variant.root, project.copy) or hook.files_in(path)
+        return hook.describe(path, names, patterns)
     with files.scratch(host.home / "tmp") as directory:
         try:
             shutil.unpack_archive(path, directory, filter=None if path.suffix == ".zip" else "data")

@@ -48,6 +48,7 @@ def locked_versions(lock: Lock | None) -> dict[str, str]:
     """Return the version or URL of each package by its normalized name. The image's own stage prevails."""
     found: dict[str, str] = {}
     for stage in lock.stages.values() if lock else ():
+        found |= {each.name: each.version or each.url for each in stage.build_packages}
         found |= {normal_name(each.name): each.version for each in stage.conda or ()}
         found |= {normal_name(each.name): each.version or each.url for each in stage.python or ()}
     return found
@@ -74,6 +75,10 @@ def _pins_of(stage: StageLock) -> dict[str, _Pin]:
         hashes = ", ".join(f"sha256:{digest[:12]}" for digest in package.sha256)
         pins[f"{name} (pip)" if name in pins else name] = _Pin(package.version or package.url, hashes)
     pins |= {f"{package.name} (for compiling)": _conda_pin(package) for package in stage.compilers}
+    for source, environment in stage.build_environments.items():
+        for package in environment.packages:
+            hashes = ", ".join(f"sha256:{digest[:12]}" for digest in package.sha256)
+            pins[f"{package.name} (for building {source})"] = _Pin(package.version or package.url, hashes)
     pins |= {f"commit of {name}": _Pin(commit) for name, commit in stage.commits.items() if commit}
     if stage.base_digest:
         pins[f"base {stage.base}"] = _Pin(stage.base_digest)

@@ -13,14 +13,15 @@ from orchestrator.parsing.yaml_nodes import Node
 
 
 def read(node: Node, directory: Path) -> CompileOptions:
-    table = node.table("'compile'", ("no_build_isolation", "pip", "apt", "env"))
+    table = node.table("'compile'", ("no_build_isolation", "pip", "constraints", "apt", "env"))
 
     def items(key: str) -> list[Node]:
         return specs(table[key].items(f"'{key}'"), f"'{key}'") if key in table else []
 
     return CompileOptions(
         no_build_isolation=tuple(_package(each, directory) for each in items("no_build_isolation")),
-        pip=tuple(map(_requirement, items("pip"))),
+        pip=tuple(map(requirement, items("pip"))),
+        constraints=tuple(map(requirement, items("constraints"))),
         apt=tuple(values.apt(table["apt"])) if "apt" in table else (),
         env=tuple(values.variables(table["env"])) if "env" in table else (),
     )
@@ -36,7 +37,7 @@ def _package(node: Node, directory: Path) -> str:
     return f"./{local_packages.copy_of(directory / text, directory, node).source}"
 
 
-def _requirement(node: Node) -> str:
+def requirement(node: Node) -> str:
     from packaging.requirements import InvalidRequirement, Requirement  # slow to import
 
     try:

@@ -136,7 +136,15 @@ IMAGE_KEYS: Mapping[str, Key] = {
     "compile": Key(
         _with_paths(
             compile_key.read,
-            object_schema({"no_build_isolation": _LIST, "pip": _LIST, "apt": _LIST, "env": _MAPPING}),
+            object_schema(
+                {
+                    "no_build_isolation": _LIST,
+                    "pip": _LIST,
+                    "constraints": _LIST,
+                    "apt": _LIST,
+                    "env": _MAPPING,
+                }
+            ),
         ),
         "replace",
         "Settings of the stage that compiles Python packages. Only their wheels reach the image.",

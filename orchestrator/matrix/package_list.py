@@ -32,6 +32,7 @@ class Packages:
     findings: list[Finding] = field(default_factory=list)
     projects: dict[str, LocalPackage] = field(default_factory=dict)  # by path
     overrides: list[str] = field(default_factory=list)
+    build_constraints: list[str] = field(default_factory=list)
     package_indexes: dict[str, str] = field(default_factory=dict)
     exclude_newer: Cutoff = field(default_factory=Cutoff)
     wheel_directories: list[Copy] = field(default_factory=list)

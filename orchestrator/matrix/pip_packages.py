@@ -111,6 +111,7 @@ class PipReader:
         self._configured.add(directory.resolve())
         self._options(settings.options(), directory)
         self._add_cutoff(settings.cutoff(), settings.file.line_of("exclude-newer"))
+        self.found.build_constraints += settings.build_constraints()
         self.found.findings += settings.ignored(besides)
         self.found.credentials.update(secrets.logins("\n".join(settings.logins())))
 
@@ -369,6 +370,7 @@ class PipReader:
             )
         name, is_static = package_name(path.name.partition("-")[0]) if path.suffix == ".whl" else "", False
         build_sources = {}
+        build_requires = None
         settings_directory = path
         if project := self._pyproject(path, node):
             with project.reading():
@@ -379,6 +381,7 @@ class PipReader:
                     self._static(project, project.lines(package.extras, node), into)
                 else:
                     self._dynamic(project, package.extras, into)
+                build_requires = project.build_requires()
                 sourced = project.build_sources().items()
                 build_sources = {
                     key: url and self._index(Node(url, node.where), path) for key, url in sourced
@@ -401,5 +404,6 @@ class PipReader:
             variables=local_packages.version_variables(path),
             compiles=local_packages.compile_digest(path),
             build_sources=build_sources,
+            build_requires=build_requires,
         )
         self.found.written_at.setdefault(package.path, node.where)

@@ -13,6 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidName, canonicalize_name
 
 from orchestrator.errors import Where, did_you_mean
+from orchestrator.facts.tables import load_table
 from orchestrator.matrix.package_list import check_size, package_name
 from orchestrator.matrix.toml_files import TomlFile
 from orchestrator.matrix.uv_settings import index_url
@@ -114,10 +115,21 @@ class Pyproject(TomlFile):
                 if owner is self or not is_local:
                     yield from (line for line in self._sourced(node, active) if line is not node)
 
+    def build_requires(self) -> tuple[str, ...]:
+        default = load_table("extensions")["default_requires"]
+        listed = self.get("build-system").get("requires", default)
+        if not isinstance(listed, list):
+            raise Node("", self.line_of("requires")).error("'requires' is not a list", "put it in brackets")
+        for text in listed:
+            check_size(node := self.node(text))
+            if "@" not in text:  # uv expands variables in a URL.
+                _parsed(node)
+        return tuple(listed)
+
     def build_sources(self) -> dict[str, str]:
         """Return the build requirements that `tool.uv.sources` names, each with its index if it has one."""
         sourced = {}
-        for name in map(package_name, self.get("build-system", "requires")):
+        for name in map(package_name, self.build_requires()):
             owner, sources = self._sources(name)
             if sources:
                 sourced[name] = owner._index(sources[0]["index"]) if "index" in sources[0] else ""

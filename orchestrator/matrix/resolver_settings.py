@@ -30,13 +30,13 @@ _FIXES = {
     ),
     **dict.fromkeys(("exclude-newer", "uploaded-prior-to"), "write 'as_of: DATE' among the image's keys"),
     "exclude-newer-package": _IN_THE_PROJECT,
+    "build-constraint": "list the bounds under 'compile: {constraints: ...}'",
     "config-settings": "write --config-settings after the package, among the requirements",
     "torch-backend": "choose PyTorch's build with the image's axes, 'gpus' or 'sites'",
     **dict.fromkeys(
         (
             *("resolution", "fork-strategy"),
             *(
-                "build-constraint",
                 "no-deps",
                 "no-sources",
                 "no-sources-package",

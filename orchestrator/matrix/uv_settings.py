@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import Where, did_you_mean
-from orchestrator.matrix import dates, resolver_settings
-from orchestrator.matrix.package_list import package_name
+from orchestrator.matrix import compile_key, dates, resolver_settings
+from orchestrator.matrix.package_list import check_size, package_name
 from orchestrator.matrix.pip_options import Option
 from orchestrator.matrix.toml_files import TomlFile
 from orchestrator.model.cutoff import NO_LIMIT, Cutoff
@@ -27,6 +27,7 @@ _APPLIED = (
     "index-strategy",
     "exclude-newer",
     "exclude-newer-package",
+    "build-constraint-dependencies",
 )
 # `Pyproject` applies these.
 _OF_A_PROJECT = (
@@ -153,6 +154,12 @@ class UvSettings:
                 for name, value in table.get("exclude-newer-package", {}).items()
             }
         return Cutoff("" if general == NO_LIMIT else general, packages)
+
+    def build_constraints(self) -> Iterator[str]:
+        with self.file.reading():
+            for item in self.table.get("build-constraint-dependencies", ()):
+                check_size(node := self.file.node(item if isinstance(item, str) else item["requirement"]))
+                yield compile_key.requirement(node)
 
     def flat_indexes(self) -> set[str]:
         """Return the URLs of the lists of files, which a lock names like any other index."""

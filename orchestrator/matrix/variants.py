@@ -111,6 +111,7 @@ def _with_packages(variant: Variant, packages: Packages) -> Variant:
         written_at=packages.written_at,
         projects=tuple(packages.projects.values()),
         overrides=tuple(dict.fromkeys(packages.overrides)),
+        build_constraints=tuple(dict.fromkeys(packages.build_constraints)),
         package_indexes=packages.package_indexes,
         exclude_newer=packages.exclude_newer,
         wheel_directories=tuple(dict.fromkeys(packages.wheel_directories)),

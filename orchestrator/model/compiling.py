@@ -18,10 +18,11 @@ WHEELS = "/opt/compiled/wheels"
 
 @dataclass(frozen=True, kw_only=True)
 class CompileOptions:
-    """The `compile` key. All of it applies to the builder stage alone."""
+    """The `compile` key. `constraints` applies to every build, and the rest to the builder stage alone."""
 
     no_build_isolation: tuple[str, ...] = ()  # names of packages, and paths of projects as `./PATH`
     pip: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
     apt: tuple[str, ...] = ()
     env: tuple[Env, ...] = ()
 
@@ -42,6 +43,7 @@ class GpuCompiler:
 @dataclass(frozen=True, kw_only=True)
 class Compiling:
     options: CompileOptions = field(default_factory=CompileOptions)
+    constraints: tuple[str, ...] = ()  # on build requirements: those of `options`, and those of uv's files
     gpu: GpuCompiler | None = None
     host_libraries: tuple[str, ...] = ()  # directories that the host provides at run time
     where: Where | None = None

@@ -44,6 +44,14 @@ def uv_options(options: Iterable[str]) -> list[str]:
     return [word for word in dict.fromkeys(words) if word not in replaced]
 
 
+def for_build_requirements(steps: Iterable[Pip]) -> list[str]:
+    """Return the options that decide where build requirements come from."""
+    steps = list(steps)
+    if any(values_of("--index", step.options) for step in steps):
+        steps = [step for step in steps if step.name != "stack"]  # Its index would bring pip's rule.
+    return [option for step in steps for option in step.options]
+
+
 def pip_options(steps: Iterable[Pip]) -> list[str]:
     """Return the options with which pip installs these steps' pins. The hashes select each one's index."""
     words = []

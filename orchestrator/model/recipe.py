@@ -103,6 +103,14 @@ class Conda:
 
 
 @dataclass(frozen=True)
+class BuildPins:
+    """The locked build requirements of a source."""
+
+    pins: tuple[str, ...] = ()
+    indexes: tuple[str, ...] = ()  # those that some of them are tied to
+
+
+@dataclass(frozen=True)
 class Pip:
     """Installs into PREFIX, or into the base's Python if the stage names one.
 
@@ -121,6 +129,9 @@ class Pip:
     overrides: tuple[str, ...] = field(default=(), compare=False)  # only guide the lock
     # The index of each requirement that is tied to one. With a lock, these are the stage's pins.
     indexes: Mapping[str, str] = field(default_factory=dict, compare=False)
+    sources: Mapping[str, BuildPins] = field(
+        default_factory=dict, compare=False
+    )  # by pin; a wheel's are empty
 
 
 @dataclass(frozen=True)
@@ -140,6 +151,8 @@ class LocalPackage:
     compiles: str = ""  # if it may have something to compile, a digest of the files that say how
     # The build requirements that `tool.uv.sources` names, each with its index if it has one.
     build_sources: Mapping[str, str] = field(default_factory=dict, compare=False)
+    build_requires: tuple[str, ...] | None = field(default=None, compare=False)  # if it has a pyproject.toml
+    build_pins: BuildPins = field(default=BuildPins(), compare=False)
     # These come from the lock: where it is copied, and the dependencies that need not be as it says.
     directory: str = field(default=SOURCES, compare=False)
     provided: tuple[str, ...] = field(default=(), compare=False)
@@ -166,11 +179,12 @@ class Compilers(Conda):
 
 @dataclass(frozen=True)
 class BuildRequirements:
-    """Installs what a build without isolation needs. They are not locked, as in an isolated build."""
+    """Installs what a build without isolation needs. `pins` come from the lock."""
 
     requirements: tuple[str, ...]
     constraints: tuple[str, ...]
     indexes: Mapping[str, str] = field(default_factory=dict, compare=False)  # as in Pip
+    pins: tuple[str, ...] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,6 +202,7 @@ class Compile:
     memory: int = 1000  # megabytes for each compiler process
     host_libraries: tuple[str, ...] = ()  # directories whose libraries the host provides at run time
     build_sources: Mapping[str, str] = field(default_factory=dict, compare=False)  # as in LocalPackage
+    build_pins: BuildPins = field(default=BuildPins(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -240,10 +255,24 @@ def is_local(base: str) -> bool:
     return base.startswith(("/", "./", "../"))
 
 
+def build_pins_of(step: Step) -> list[str]:
+    """Return the locked build requirements that a step installs."""
+    match step:
+        case Pip():
+            return [pin for source in step.pins or () for pin in step.sources.get(source, BuildPins()).pins]
+        case LocalPackage() | Compile():
+            return list(step.build_pins.pins)
+        case BuildRequirements():
+            return list(step.pins or ())
+    return []
+
+
 def pip_text(stage: Stage) -> str:
     """Return every requirement, constraint, option and index of a stage, one on each line."""
     lines: list[str] = []
     for step in stage.steps:
         if isinstance(step, Pip):
             lines += (*step.requirements, *step.constraints, *step.options, *step.indexes.values())
+        elif isinstance(step, LocalPackage):
+            lines += filter(None, step.build_sources.values())
     return "\n".join(lines)

@@ -52,7 +52,7 @@ INSTALLER_VERSIONS = {"uv": "0.13.15", "micromamba": "2.9.0", "py-rattler": "0.3
 # Matches the name of every file that a command reads from the variant's directory.
 FILE_NAMES = re.compile(
     r"(builder-)?((requirements|constraints)(-extra)?\.txt|conda-explicit\.txt|run-\d+\.sh|files-[0-9a-f]{8}\.txt)"
-    r"|((requirements|constraints)-imported|compilers-explicit|source-[\w-]+)\.txt"
+    r"|((requirements|constraints)-imported|compilers-explicit|(builder-)?(source|build)-[\w-]+)\.txt"
 )
 
 
@@ -70,16 +70,14 @@ def actions(recipe: Recipe, stage: Stage) -> list[Action]:
     blocks = 0
     is_activated = False
     for step in stage.steps:
-        action: Action | None
+        of_step: Action | list[Command] | None
         if isinstance(step, Run) and not _fits_on_a_line(step.script):
             blocks += 1
-            action = _run_file(step, f"{prefix}run-{blocks}.sh")
+            of_step = _run_file(step, f"{prefix}run-{blocks}.sh")
         else:
-            action = _lower(step, prefix, stage)
-        if is_activated and isinstance(action, Command):
-            action = _activated(action)
-        if action:
-            lowered.append(action)
+            of_step = _lower(step, prefix, stage)
+        for action in of_step if isinstance(of_step, list) else filter(None, [of_step]):
+            lowered.append(_activated(action) if is_activated and isinstance(action, Command) else action)
         is_activated = is_activated or _is_script(step, ACTIVATION_STEP)
     return lowered
 
@@ -97,7 +95,7 @@ def _activated(command: Command) -> Command:
     return replace(command, script=f". {ACTIVATION}; {command.script}", words=(), calls=calls)
 
 
-def _lower(step: Step, prefix: str, stage: Stage) -> Action | None:
+def _lower(step: Step, prefix: str, stage: Stage) -> Action | list[Command] | None:
     match step:
         case Env() | Copy():
             return step

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import posixpath
+import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -12,9 +14,12 @@ from packaging.utils import canonicalize_name
 
 from orchestrator.model import indexes, secrets
 from orchestrator.model.command import BUILD_ENV, Command, Unquoted, brief, command_of
+from orchestrator.model.cutoff import NO_LIMIT, day_of
 from orchestrator.model.recipe import (
     BUILD_DIR,
     PREFIX,
+    SOURCES,
+    BuildPins,
     BuildRequirements,
     Compile,
     CompiledWheel,
@@ -30,7 +35,35 @@ LOCK_LACKS = "which the lock lacks"  # in the output of a step that finds an unm
 _OF_UVS_FILES = ("--index=", "--index-strategy=")
 
 
-def install_packages(step: Pip, prefix: str, stage: Stage) -> Command | None:
+def install_packages(step: Pip, prefix: str, stage: Stage) -> list[Command]:
+    """Install the wheels, and then the sources. One call of uv has one set of build requirements."""
+    groups: dict[BuildPins, list[str]] = {}
+    wheels = []
+    for pin in step.pins or ():
+        if (build_pins := step.sources.get(pin)) and build_pins.pins:
+            groups.setdefault(build_pins, []).append(pin)
+        else:
+            wheels.append(pin)
+    first = _install_listed(step, None if step.pins is None else tuple(wheels), prefix, stage)
+    built = [_install_sources(pins, build_pins, step, prefix, stage) for build_pins, pins in groups.items()]
+    return [first, *built] if first else built
+
+
+def _install_sources(
+    pins: Sequence[str], build_pins: BuildPins, step: Pip, prefix: str, stage: Stage
+) -> Command:
+    names = [_name_of(pin) for pin in pins]
+    stem = f"{step.name}-{names[0]}"
+    file = f"{prefix}source-{stem}.txt"
+    words, files = _build_settings(build_pins, f"{prefix}build-{stem}.txt", stage, pins)
+    words += ["--require-hashes"] if all("--hash=" in pin for pin in pins) else []
+    words += ["--no-deps", "-r", f"{BUILD_DIR}/{file}"]
+    comment = f"Build and install the packages that have no wheel: {', '.join(names)}."
+    tied = indexes.of_pins(pins, _pip_steps(stage))
+    return _uv_install(f"pip {brief(names)}", comment, words, {file: pins, **files}, stage, tied=tied)
+
+
+def _install_listed(step: Pip, pins: tuple[str, ...] | None, prefix: str, stage: Stage) -> Command | None:
     suffix = "" if step.name == "stack" else f"-{step.name}"
     file = f"{prefix}requirements{suffix}.txt"
     siblings = _pip_steps(stage)
@@ -41,17 +74,23 @@ def install_packages(step: Pip, prefix: str, stage: Stage) -> Command | None:
     options = indexes.uv_options(options)
     listed = " ".join(_with_version(requirement, step.versions) for requirement in step.requirements)
     comment = f"Install Python packages: {listed or 'those that the other packages need'}\n"
-    if step.pins is None and step.requirements:
+    if pins is None and step.requirements:
         # Without a lock, the earlier steps' requirements are repeated so that this step cannot undo them.
         files = {file: tuple(requirement for each in so_far for requirement in each.requirements)}
         if constraints := tuple(constraint for each in siblings for constraint in each.constraints):
             files[name := f"{prefix}constraints{suffix}.txt"] = constraints
             options += ["-c", f"{BUILD_DIR}/{name}"]
+        if bounds := stage.compiling.constraints:
+            files[name := f"{prefix}build-constraints.txt"] = bounds
+            options += ["--build-constraints", f"{BUILD_DIR}/{name}"]
+        # Only a lock can exempt the components' packages from the date.
+        if all(sibling.name != "stack" for sibling in siblings):
+            options += stage.cutoff.options
         tied = step.indexes
         comment += "These are not pinned. Run `orch lock` to pin them."
-    elif step.pins:
-        files = {file: step.pins}
-        tied = indexes.of_pins(step.pins, siblings)
+    elif pins:
+        files = {file: pins}
+        tied = indexes.of_pins(pins, siblings)
         # A package from a git repository has no hash. uv still verifies those of the others.
         options = [*(["--require-hashes"] if step.hashed else []), "--no-deps", *options]
         comment += f"{file} pins these and their dependencies{' by hash' if step.hashed else ''}."
@@ -59,11 +98,12 @@ def install_packages(step: Pip, prefix: str, stage: Stage) -> Command | None:
         return None
     title = f"pip {brief(step.requirements) or 'dependencies'}"
     command = _uv_install(title, comment, [*options, "-r", f"{BUILD_DIR}/{file}"], files, stage, tied=tied)
-    return replace(command, download=step.download, wheels=step.pins or ())
+    return replace(command, download=step.download, wheels=pins or ())
 
 
 def install_project(step: LocalPackage, stage: Stage) -> Command:
-    words = [*_source_options(step), *_build_options(stage)]
+    words, files = _build_settings(step.build_pins, f"build-{_project_key(step.path)}.txt", stage)
+    words += _source_options(step)
     words += [f"--config-setting={setting}" for setting in step.settings]
     target = step.copy.destination
     comment = f"Install {step.name or step.path} from {target}"
@@ -85,7 +125,7 @@ def install_project(step: LocalPackage, stage: Stage) -> Command:
     script = (python_of(stage), "-IB", f"{BUILD_DIR}/projects.py")
     finish = [(*script, "installed", step.copy.destination, *step.name.split())]
     finish += [*_dependency_check(step, stage), *_last_calls(stage)]
-    return _uv_install(f"install {step.name or step.path}", comment, words, {}, stage, setup, finish)
+    return _uv_install(f"install {step.name or step.path}", comment, words, files, stage, setup, finish)
 
 
 def _dependency_check(step: LocalPackage | CompiledWheel, stage: Stage) -> list[tuple[str, ...]]:
@@ -112,28 +152,70 @@ def _source_options(step: LocalPackage | Compile) -> list[str]:
     return [] if step.build_sources else ["--no-sources"]
 
 
-def _build_options(stage: Stage) -> list[str]:
-    """Return the options with which uv finds build requirements, which are not locked."""
-    steps = _pip_steps(stage)
-    if any(indexes.values_of("--index", step.options) for step in steps):
-        steps = [step for step in steps if step.name != "stack"]  # Its index would bring pip's rule.
-    return indexes.uv_options(option for step in steps for option in step.options)
+def _project_key(path: str) -> str:
+    """Return a name for a local project's files, which is unlike that of any other project."""
+    name = canonicalize_name(posixpath.normpath(f"project/{path}").replace("/", "-"))
+    if re.fullmatch(r"[a-z0-9]+|\.", path):
+        return name
+    return f"{re.sub('[^a-z0-9]+', '-', name)[:60]}-{hashlib.sha256(path.encode()).hexdigest()[:8]}"
 
 
-def install_build_requirements(step: BuildRequirements, stage: Stage) -> Command:
-    file = "constraints-imported.txt"
-    words = [*_build_options(stage), "-c", f"{BUILD_DIR}/{file}", *step.requirements]
+def _name_of(pin: str) -> str:
+    return re.split(r"[^\w.-]", pin)[0]
+
+
+def _build_settings(
+    locked: BuildPins, file: str, stage: Stage, sources: Sequence[str] = ()
+) -> tuple[list[str], dict[str, Sequence[str]]]:
+    """Return uv's options for an isolated build of a project, or of the pins `sources`, and their file.
+
+    A backend may ask for a package that the lock has not foreseen. The constraints and the date apply to it.
+    """
+    words = indexes.for_build_requirements(_pip_steps(stage))
+    if sources and locked.pins:  # These may be on any step's index.
+        words = [option for step in _pip_steps(stage) for option in step.options]
+    words = indexes.uv_options(words)
+    searched = indexes.values_of("--index", words)
+    if tied := [f"--index={url}" for url in locked.indexes if url not in searched]:
+        # The versions and their hashes select each pin's index.
+        strategy = indexes.BEST_MATCH if indexes.BEST_MATCH in words else indexes.FIRST_MATCH
+        words = [*tied, *indexes.without("--index-strategy", words), strategy]
+    pinned = [_name_of(pin) for pin in locked.pins]
+    if pinned and day_of(stage.cutoff.limit):
+        exempt = dict.fromkeys((*pinned, *map(_name_of, sources)), NO_LIMIT)
+        words += stage.cutoff.with_exceptions(exempt).options
+    bounds = [text for text in stage.compiling.constraints if canonicalize_name(_name_of(text)) not in pinned]
+    if lines := (*locked.pins, *bounds):
+        return [*words, "--build-constraints", f"{BUILD_DIR}/{file}"], {file: lines}
+    return words, {}
+
+
+def install_build_requirements(step: BuildRequirements, stage: Stage) -> Command | None:
+    words = indexes.uv_options(indexes.for_build_requirements(_pip_steps(stage)))
     comment = "Install the build requirements, without changing the packages that the builds import."
+    if step.pins is None:
+        file, lines = "constraints-imported.txt", step.constraints
+        words += ["-c", f"{BUILD_DIR}/{file}", *step.requirements]
+    elif step.pins:
+        file, lines = "build-requirements.txt", step.pins
+        words += ["--require-hashes"] if all("--hash=" in pin for pin in lines) else []
+        words += ["--no-deps", "-r", f"{BUILD_DIR}/{file}"]
+    else:
+        return None
     title = f"pip {brief(step.requirements)}"
-    return _uv_install(title, comment, words, {file: step.constraints}, stage, tied=step.indexes)
+    return _uv_install(title, comment, words, {file: lines}, stage, tied=step.indexes)
 
 
 def compile_wheel(step: Compile, stage: Stage) -> Command:
     # uv leaves the wheel in its cache, so this one outlives the call.
-    cache, file = f"{step.directory}.cache", f"source-{posixpath.basename(step.directory)}.txt"
+    cache = f"{step.directory}.cache"
+    stem = _project_key(posixpath.relpath(step.source, SOURCES)) if step.source else step.name
+    file = f"source-{stem}.txt"
     tied = indexes.of_pins([step.pin] if step.pin else [], _pip_steps(stage))
     words = ["--no-deps", *([] if tied else _source_options(step)), "--reinstall", f"--cache-dir={cache}"]
-    words += _build_options(stage)
+    pins = [step.pin] if step.pin else []
+    settings, files = _build_settings(step.build_pins, f"build-source-{stem}.txt", stage, pins)
+    words += settings
     words += [f"--config-setting={setting}" for setting in step.settings]
     words += [] if step.isolated else ["--no-build-isolation"]
     words += [step.source] if step.source else [f"--no-binary={step.name}", "-r", f"{BUILD_DIR}/{file}"]
@@ -144,7 +226,7 @@ def compile_wheel(step: Compile, stage: Stage) -> Command:
     comment = f"Compile {step.name}{'' if step.isolated else ', against the packages of the image'}."
     comment += "\nuse_compilers takes the megabytes that one job needs, and limits the jobs to fit."
     collect = (python_of(stage), "-IB", f"{BUILD_DIR}/compiled.py", "collect", cache, step.directory)
-    files = {file: (step.pin,)} if step.pin else {}
+    files |= {file: pins} if pins else {}
     finish = [(*collect, *step.host_libraries)]
     return _uv_install(f"compile {step.name}", comment, words, files, stage, setup, finish, tied)
 

@@ -48,6 +48,7 @@ class Variant:
     pip_options: tuple[str, ...] = ()  # from a requirements.txt, each as one `--flag=value` word
     projects: tuple[LocalPackage, ...] = ()  # the directories and archives among the requirements
     overrides: tuple[str, ...] = ()  # uv's `override-dependencies`
+    build_constraints: tuple[str, ...] = ()  # uv's `build-constraint-dependencies`
     package_indexes: Mapping[str, str] = field(default_factory=dict)  # a name and marker, and its index's URL
     as_of: datetime.date | None = None
     exclude_newer: Cutoff = field(default_factory=Cutoff)  # from uv's files; see `cutoff`

@@ -76,7 +76,7 @@ def test_the_digests_of_the_users_settings_do_not_change():
 
 def test_every_setting_of_a_variant_has_a_stored_name_or_is_not_in_the_image():
     """This fails for a new field, until `declared` gives it a name or it is listed here."""
-    not_in_the_image = {"root", "default", "tests", "timeout", "credentials", "sites", "gpus"}
+    not_in_the_image = {"root", "default", "tests", "skip_imports", "timeout", "credentials", "sites", "gpus"}
     (plan,) = Selector(["app"], PROJECT / "matrix.yaml").selection.plans()
     source = inspect.getsource(declared)
     for field in dataclasses.fields(plan.variant):

@@ -23,8 +23,10 @@ def settings(stack: Stack, base: str) -> Compiling:
     if gpu and not gpu.gpus and not gpu.problem:
         fix = "add 'gpus', such as [H100] or [MI250X], or 'sites'"
         gpu = replace(gpu, problem="the image names no GPUs to compile it for", fix=fix)
+    options = variant.compile or CompileOptions()
     return Compiling(
-        options=variant.compile or CompileOptions(),
+        options=options,
+        constraints=(*options.constraints, *variant.build_constraints),
         gpu=gpu,
         host_libraries=(ROCM_ROOT,) if "rocm" in stack and stack.origins["rocm"] != "amd" else (),
         where=variant.where.get(""),

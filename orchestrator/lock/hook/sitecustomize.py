@@ -17,6 +17,7 @@ import re
 import sys
 import tomllib
 import types
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,8 @@ def name_of(requirement: str) -> str:
 def describe(directory: Path, names: Iterable[str], settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return what building the project needs. `names` are its files."""
     setup, pyproject = _text(directory / "setup.py"), _text(directory / "pyproject.toml")
-    requires = tomllib.loads(pyproject).get("build-system", {}).get("requires", [])
+    system = tomllib.loads(pyproject).get("build-system", {})
+    requires = system.get("requires", [])
     listed = "\n".join(name for name in names if not re.search(settings["not_built"], name))
     texts = {"files": listed, "settings": f"{setup}\n{pyproject}"}
     languages = {
@@ -46,7 +48,52 @@ def describe(directory: Path, names: Iterable[str], settings: Mapping[str, Any])
     }
     imports = re.findall(r"(?m)^[ \t]*(?:from|import) +(\w+)", setup)
     framework = not {*imports, *map(name_of, requires)}.isdisjoint(settings["frameworks"])
-    return {"languages": sorted(languages), "framework": framework, "requires": requires, "imports": imports}
+    return {
+        "languages": sorted(languages),
+        "framework": framework,
+        "requires": requires,
+        "declares": "requires" in system,
+        "setup_requires": [*_setup_requires(setup), *_configured_requires(_text(directory / "setup.cfg"))],
+        "imports": imports,
+    }
+
+
+def _setup_requires(setup: str) -> list[str]:
+    """Return the literals that setup.py passes as `setup_requires`, directly or through a variable."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            nodes = list(ast.walk(ast.parse(setup)))
+    except (SyntaxError, ValueError, RecursionError):
+        return []
+    values: dict[object, list[ast.expr]] = {}
+    for node in nodes:
+        if isinstance(node, ast.keyword):
+            values.setdefault(node.arg, []).append(node.value)
+        elif isinstance(node, ast.Assign):
+            values.setdefault(getattr(node.targets[0], "id", None), []).append(node.value)
+        elif isinstance(node, ast.Dict):
+            for key, value in zip(node.keys, node.values, strict=True):
+                values.setdefault(getattr(key, "value", None), []).append(value)
+    literals, pending = [], values.pop("setup_requires", [])
+    while pending:
+        match pending.pop(0):
+            case ast.Constant(value=str(text)):
+                literals += text.splitlines()
+            case ast.Name(id=name):
+                pending += values.pop(name, [])
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                pending += items
+            case ast.BinOp(op=ast.Add(), left=one, right=other) | ast.IfExp(body=one, orelse=other):
+                pending += (one, other)
+    return literals
+
+
+def _configured_requires(text: str) -> list[str]:
+    config = configparser.RawConfigParser()
+    with contextlib.suppress(configparser.Error):
+        config.read_string(text)
+    listed = config.get("options", "setup_requires", fallback="")
+    return listed.splitlines() if "\n" in listed else listed.split(";")
 
 
 def files_in(directory: Path) -> list[str]:

@@ -1,0 +1,153 @@
+"""Resolves the packages that a source distribution or a local project needs only while it is built."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from orchestrator.diagnose import is_unreachable
+from orchestrator.errors import CommandError, Timeout
+from orchestrator.lock import builder_stage, dated, resolution, sources
+from orchestrator.lock.lockfile import NO_ISOLATION, BuildEnvironment, PythonPackage, StageLock
+from orchestrator.matrix.package_list import package_name
+from orchestrator.model import indexes
+from orchestrator.model.recipe import LocalPackage, Pip, Stage
+from orchestrator.model.variant import Variant
+from orchestrator.tools.uv import Uv
+
+_STEP = "build"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one build environment must have, and how it is resolved."""
+
+    environment: BuildEnvironment  # its packages are not known yet
+    # The requirements that have a source of their own: an index, or "" for a path or a URL.
+    sources: Mapping[str, str] = field(default_factory=dict)
+    present: tuple[str, ...] = ()  # the pins of the installed packages, which must stay
+    provided: tuple[str, ...] = ()  # the names of installed packages that no index describes
+
+    def is_met_by(self, locked: BuildEnvironment | None) -> bool:
+        return bool(
+            locked and replace(locked, packages=()) == self.environment and locked.follows(self.sources)
+        )
+
+
+def requests(stage: Stage, locked: StageLock) -> dict[str, Request]:
+    """Return a request for each isolated build, and one for the builds that share the image's packages."""
+    projects = {f"./{step.path}": step for step in stage.steps if isinstance(step, LocalPackage)}
+    builds = locked.builds
+    wanted = {
+        name: Request(
+            replace(environment, packages=()), projects[name].build_sources if name in projects else {}
+        )
+        for name, environment in locked.build_environments.items()
+        if name != NO_ISOLATION and (name not in builds or builds[name].isolated)
+    }
+    if step := builder_stage.build_requirements(stage, locked):
+        # The user's own list may replace a package of conda or of the base in the builder stage.
+        provided = builder_stage.installed(stage, locked) - {*map(package_name, step.requirements)}
+        # An index that is not searched for build requirements may have made a version such as 2.1.0+rocm.
+        present = tuple(text for text in step.constraints if "+" not in text)
+        provided -= {*map(package_name, present)}
+        provided -= {package_name(package.name) for package in locked.conda or () if not package.for_python}
+        environment = BuildEnvironment(requires=list(step.requirements))
+        wanted[NO_ISOLATION] = Request(environment, step.indexes, present, tuple(sorted(provided)))
+    return wanted
+
+
+@dataclass(frozen=True)
+class Resolver:
+    stage: Stage
+    variant: Variant
+    uv: Uv
+    directory: Path
+    _needs: dict[str, list[str]] = field(default_factory=dict)  # of each requirement that has no wheel
+
+    def resolve(
+        self, name: str, request: Request, keep: Sequence[PythonPackage]
+    ) -> tuple[PythonPackage, ...]:
+        """Resolve one environment, keeping the versions in `keep` wherever the requirements allow."""
+        required, likely = request.environment.requires, request.environment.likely
+        packages = self._optional([*required, *likely], request, keep) if likely else None
+        if packages is None:
+            packages = self._packages(required, request, keep, _title(name))
+        if name == NO_ISOLATION:
+            return packages
+        return self._with_nested(packages, request)
+
+    def _with_nested(
+        self, packages: tuple[PythonPackage, ...], request: Request
+    ) -> tuple[PythonPackage, ...]:
+        """Add what builds a requirement that has no wheel itself, because uv applies the same pins there."""
+        nested = [text for package in packages for text in self._needs.get(package.requirement, ())]
+        if not nested:
+            return packages
+        asked = [*request.environment.requires, *(package.name for package in packages), *nested]
+        if (joint := self._optional(asked, request, packages)) is not None:
+            return joint
+        contested = set(map(package_name, nested))
+        return tuple(package for package in packages if package.name not in contested)
+
+    def _optional(
+        self, requirements: Sequence[str], request: Request, keep: Sequence[PythonPackage]
+    ) -> tuple[PythonPackage, ...] | None:
+        try:
+            return self._packages(requirements, request, keep, "of a build")
+        except CommandError as error:
+            if isinstance(error, Timeout) or is_unreachable(error.output):
+                raise
+            return None
+
+    def _packages(
+        self, requirements: Iterable[str], request: Request, keep: Sequence[PythonPackage], title: str
+    ) -> tuple[PythonPackage, ...]:
+        tied = {name: url for name, url in request.sources.items() if url}
+        excluded = [*request.provided, *(request.sources.keys() - tied.keys())]
+        listed = [text for text in requirements if package_name(text) not in excluded]
+        if not listed:
+            return ()
+        constraints = [*self.stage.compiling.constraints, *request.present]
+        for file, lines in ((_STEP, listed), ("constraints", constraints), ("excluded", excluded)):
+            resolution.write_lines(self.directory / file, lines)
+        given = indexes.for_build_requirements(step for step in self.stage.steps if isinstance(step, Pip))
+        uv = sources.with_hook(self.uv)
+        dates = dated.DatedResolver(self.stage.cutoff, given, uv, self.directory)
+        arguments = [_STEP, "--constraint=constraints", "--excludes=excluded"]
+        preferred = [package.requirement for package in keep]
+        attempt = resolution.Resolution(uv, self.directory, arguments, preferred, dates)
+        done, chosen = attempt.run(given, tied, set(map(package_name, listed)))
+        fix = dated.conflict_fix(done, self.variant) or self._conflict_fix(done.output)
+        done.check(f"resolving the build requirements {title}", fix=fix)
+
+        present = set(map(package_name, request.present))
+        packages = [
+            replace(package, index=chosen.get(package.name, ""))
+            for package in resolution.parse(attempt.result(), [_STEP])
+            if package.name not in present
+        ]
+        dates.report([package.name for package in packages])
+        options = [*indexes.uv_options(given), *dates.cutoff.options]
+        entries = resolution.files_of(packages, options, uv, self.directory)
+        inspector = sources.Inspector(uv, options, self.directory, (), {})
+        for package in packages:
+            if not resolution.is_wheel(entries[package.name]) and package.requirement not in self._needs:
+                _, environment = inspector.inspect(package)
+                self._needs[package.requirement] = [*environment.requires, *environment.likely]
+        return tuple(
+            resolution.with_files(package, entries[package.name], self.variant.root) for package in packages
+        )
+
+    def _conflict_fix(self, output: Sequence[str]) -> str:
+        if not any("No solution found" in line for line in output):
+            return ""
+        text = " ".join(output)
+        if named := [line for line in self.stage.compiling.constraints if package_name(line) in text]:
+            return f"loosen or remove the build constraint {', '.join(named)}"
+        return "name an index that has them, or use a release of the package that has a wheel"
+
+
+def _title(name: str) -> str:
+    return NO_ISOLATION if name == NO_ISOLATION else f"of {name.removeprefix('./')}"
