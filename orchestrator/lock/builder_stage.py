@@ -85,6 +85,8 @@ def compilers_wanted(stage: Stage, builds: Builds, machine: str) -> CondaRequest
     }
     specs = [spec.format(**fields) for each in languages for spec in table["compilers"].get(each, ())]
     specs += gpu.conda if gpu else ()
+    if stage.as_of:
+        specs += table["for_older_pythons"]
     return {"specs": sorted(specs), "channels": ["conda-forge"], "glibc": stage.glibc}
 
 

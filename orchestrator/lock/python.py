@@ -32,6 +32,8 @@ from orchestrator.model.base import BasePython
 from orchestrator.model.variant import Variant
 from orchestrator.tools.uv import Uv
 
+_BACKEND_FAILED = re.compile(r"Failed to (download and )?build|build backend|Traceback|^ +File \"", re.M)
+
 
 @dataclass(frozen=True)
 class Resolved:
@@ -116,9 +118,9 @@ def resolve(
             name: url for name, url in tied.items() if all(name != stand_in.name for stand_in in replaced)
         }
         done, chosen = attempt.run(given, ties, direct)
-        if done.status and dates.cutoff.limit and any("Failed to build" in line for line in done.output):
+        if done.status and dates.cutoff.limit and _BACKEND_FAILED.search("\n".join(done.output)):
             # The build requirements of that time may not run on the host's Python, and the hook needs none.
-            second, chosen = attempt.run([*given, "--no-build-isolation"], ties, direct)
+            second, chosen = attempt.run(sources.never_isolated(given), ties, direct)
             done = done if second.status else second
         return done, chosen
 

@@ -20,6 +20,7 @@ from orchestrator.host.machine import Host
 from orchestrator.lock.builder_stage import is_framework
 from orchestrator.lock.hook import sitecustomize as hook
 from orchestrator.lock.lockfile import BuildEnvironment, PythonPackage, SourceBuild
+from orchestrator.model import indexes
 from orchestrator.model.recipe import LocalPackage, Stage
 from orchestrator.model.variant import Variant
 from orchestrator.tools import backend_sandbox
@@ -56,6 +57,11 @@ def without_isolation(named: Iterable[str]) -> list[str]:
     return [f"--no-build-isolation-package={name}" for name in names if "/" not in name]
 
 
+def never_isolated(options: Iterable[str]) -> list[str]:
+    """Keep uv from installing any build requirement on the host. A list of packages would limit the flag."""
+    return [*indexes.without("--no-build-isolation-package", options), "--no-build-isolation"]
+
+
 @dataclass(frozen=True)
 class Inspector:
     uv: Uv
@@ -81,8 +87,8 @@ class Inspector:
         report.unlink(missing_ok=True)
         (self.directory / "source").write_text(package.requirement, "utf-8")
         # The setting keeps uv from using a wheel that an earlier build left in its cache.
-        words = ["--no-build-isolation", f"--no-binary={package.name}", "--config-setting=orch=report"]
-        arguments = ["install", "-rsource", "--no-deps", "--target=unused", *words, *self.options]
+        words = [f"--no-binary={package.name}", "--config-setting=orch=report"]
+        arguments = ["install", "-rsource", "--no-deps", "--target=unused", *words, *never_isolated(self.options)]
         tied = {package.requirement: package.index} if package.index else {}
         arguments += (f"-r{name}" for name in self.uv.tie(tied, self.directory))
         done = with_hook(self.uv, report=str(report)).run(arguments, self.directory)

@@ -60,7 +60,7 @@ def _install_sources(
     words += ["--no-deps", "-r", f"{BUILD_DIR}/{file}"]
     comment = f"Build and install the packages that have no wheel: {', '.join(names)}."
     tied = indexes.of_pins(pins, _pip_steps(stage))
-    return _uv_install(f"pip {brief(names)}", comment, words, {file: pins, **files}, stage, tied=tied)
+    return _uv_install(f"build {brief(names)}", comment, words, {file: pins, **files}, stage, tied=tied)
 
 
 def _install_listed(step: Pip, pins: tuple[str, ...] | None, prefix: str, stage: Stage) -> Command | None:
