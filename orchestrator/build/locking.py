@@ -31,7 +31,7 @@ def lock_plan(plan: Plan, locker: Locker, task: Task) -> tuple[Plan, Lock, bool]
     if plan.chooser is None or (is_current and not plan.package_findings and not updated):
         pins = resolver.resolve(plan, plan.recipe)
     else:
-        chosen = stored.chosen if stored and _has_same_date(stored, plan) else {}
+        chosen = stored.chosen if stored and stored.stages and _has_same_date(stored, plan) else {}
         pins = _with_any_python(
             plan, resolver, {name: chosen[name] for name in chosen.keys() - updated}, task
         )
@@ -43,12 +43,8 @@ def lock_plan(plan: Plan, locker: Locker, task: Task) -> tuple[Plan, Lock, bool]
 
 
 def _has_same_date(stored: Lock, plan: Plan) -> bool:
-    limits = {pinning.cutoff_of(stage.python_wanted).limit for stage in stored.stages.values()}
-    days = {stage.conda_wanted.get("as_of") for stage in stored.stages.values()}
-    variant = plan.variant
-    if variant.as_of and variant.as_of.isoformat() in days:
-        return True
-    return limits - {""} == {variant.cutoff.limit} - {""} and not any(days)
+    *_, image = stored.stages.values()
+    return pinning.cutoff_of(image.python_wanted).limit == plan.variant.cutoff.limit
 
 
 def missed_a_dependency(plan: Plan, error: OrchError | None) -> bool:

@@ -51,7 +51,8 @@ def requests(stage: Stage, locked: StageLock) -> dict[str, Request]:
         provided = builder_stage.installed(stage, locked) - {*map(package_name, step.requirements)}
         # An index that is not searched for build requirements may have made a version such as 2.1.0+rocm.
         present = tuple(text for text in step.constraints if "+" not in text)
-        provided -= {*map(package_name, present)}
+        provided -= {*map(package_name, present), *locked.projects}
+        provided |= {projects[path].name for path in locked.projects if projects[path].name}
         provided -= {package_name(package.name) for package in locked.conda or () if not package.for_python}
         environment = BuildEnvironment(requires=list(step.requirements))
         wanted[NO_ISOLATION] = Request(environment, step.indexes, present, tuple(sorted(provided)))

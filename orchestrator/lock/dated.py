@@ -61,6 +61,8 @@ class DatedResolver:
             for name, hint in hints.items():
                 is_later = _PUBLISHED.search(hint) and self.cutoff.packages.get(name, "") < released
                 exceptions[name] = released if is_later else NO_LIMIT
+                if not _PUBLISHED.search(hint):
+                    self._undated.add(name)
             if exceptions.items() <= self.cutoff.packages.items():
                 return
             self.cutoff = self.cutoff.with_exceptions(exceptions)
