@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import configparser
 import contextlib
+import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.host import files, logins
@@ -21,6 +23,9 @@ _CA_FILES = (
     "/etc/ssl/ca-bundle.pem",
 )
 _PASSED_ON = re.compile(r"UV_(HTTP_TIMEOUT|HTTP_RETRIES|INDEX_STRATEGY|INSECURE_HOST)|PIP_TRUSTED_HOST")
+_SERVER = re.compile(
+    r"https?://\S+"
+)  # An index that is a directory on the host is not visible inside a build.
 
 
 def ca_bundle(host: Host) -> Path | None:
@@ -35,15 +40,22 @@ def variables(host: Host) -> dict[str, str]:
         if value := host.environ.get(name) or host.environ.get(name.upper()):
             passed_through[name] = passed_through[name.upper()] = value
     pip = _pip_settings(host)
-    for key, own_names in (
-        ("index-url", ("UV_DEFAULT_INDEX", "UV_INDEX_URL")),
-        ("extra-index-url", ("UV_INDEX", "UV_EXTRA_INDEX_URL")),
-    ):
-        name = key.upper().replace("-", "_")
-        given = (*(host.environ.get(each) for each in (*own_names, f"PIP_{name}")), pip.get(key))
-        # An index that is a directory on the host is not visible inside a build.
-        if urls := re.findall(r"https?://\S+", next(filter(None, given), "")):
-            passed_through[f"UV_{name}"] = passed_through[f"PIP_{name}"] = " ".join(urls)
+    of_uv = list(_uv_tables(host))
+    defaults = (
+        *(host.environ.get(name) for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")),
+        *(url for table in of_uv for url in _default_indexes(table)),
+        pip.get("index-url"),
+    )
+    if urls := _SERVER.findall(next(filter(None, defaults), "")):
+        passed_through["UV_INDEX_URL"] = passed_through["PIP_INDEX_URL"] = " ".join(urls)
+    others = (
+        *(host.environ.get(name) for name in ("UV_INDEX", "UV_EXTRA_INDEX_URL")),
+        *(url for table in of_uv for url in _searched_indexes(table)),
+        host.environ.get("PIP_EXTRA_INDEX_URL") or pip.get("extra-index-url"),
+    )
+    if urls := _SERVER.findall(" ".join(filter(None, others))):
+        # An image's own --extra-index-url would replace UV_EXTRA_INDEX_URL, but it adds to UV_INDEX.
+        passed_through["UV_INDEX"] = passed_through["PIP_EXTRA_INDEX_URL"] = " ".join(dict.fromkeys(urls))
     if trusted := host.environ.get("PIP_TRUSTED_HOST") or pip.get("trusted-host"):
         passed_through.setdefault("UV_INSECURE_HOST", " ".join(trusted.split()))
     if alias := host.environ.get("CONDA_CHANNEL_ALIAS") or _condarc_alias(host):
@@ -107,6 +119,41 @@ def pip_files(host: Host) -> Iterator[tuple[Path, dict[str, str]]]:
             parser.read_string(files.text_or_nothing(path))
         sections = (parser[name] for name in ("global", "install") if name in parser)
         yield path, {key.replace("_", "-"): value for section in sections for key, value in section.items()}
+
+
+def uv_files(host: Host) -> list[Path]:
+    """Return uv's configuration files for the user and the system. An earlier one prevails."""
+    config = Path(host.environ.get("XDG_CONFIG_HOME") or _user_directory(host) / ".config")
+    paths = [config / "uv/uv.toml", Path("/etc/xdg/uv/uv.toml"), Path("/etc/uv/uv.toml")]
+    if chosen := host.environ.get("UV_CONFIG_FILE"):
+        paths = [Path(chosen)]
+    return list(filter(os.path.isfile, paths))
+
+
+def _uv_tables(host: Host) -> Iterator[Mapping[str, Any]]:
+    """Yield the settings of each file. `lock` reports one that cannot be read."""
+    for path in uv_files(host):
+        import tomllib  # slow to import
+
+        with contextlib.suppress(ValueError, TypeError, AttributeError, KeyError):
+            table = tomllib.loads(files.text_or_nothing(path))
+            table |= table.get("pip", {})
+            " ".join((*_default_indexes(table), *_searched_indexes(table)))  # This checks their types.
+            yield table
+
+
+def _default_indexes(table: Mapping[str, Any]) -> list[str]:
+    listed = [index["url"] for index in table.get("index", ()) if index.get("default")]
+    return [*listed, table.get("index-url", "")]
+
+
+def _searched_indexes(table: Mapping[str, Any]) -> list[str]:
+    listed = [
+        index["url"]
+        for index in table.get("index", ())
+        if not (index.get("default") or index.get("explicit") or index.get("format") == "flat")
+    ]
+    return [*listed, *table.get("extra-index-url", ())]
 
 
 def _pip_settings(host: Host) -> dict[str, str]:

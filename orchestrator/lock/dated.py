@@ -104,7 +104,7 @@ class DatedResolver:
         (self._directory / "release").write_text(f"{name}=={version}", "utf-8")
         (result := self._directory / "pylock.release.toml").unlink(missing_ok=True)
         words = ["compile", "release", "--no-deps", f"--output-file={result.name}"]
-        uv = replace(self._uv, hidden_variables=("UV_EXTRA_INDEX_URL",))
+        uv = replace(self._uv, hidden_variables=("UV_INDEX",))
         if (done := uv.run([*words, *indexes.uv_options(default)], self._directory)).status:
             if is_unreachable(done.output):
                 done.check(f"finding the upload time of {name}")

@@ -74,13 +74,7 @@ def _line_of(key: str, path: Path) -> Where:
 
 
 def _of_uv_files(host: Host) -> Iterator[Finding]:
-    user = Path(
-        host.environ.get("XDG_CONFIG_HOME") or Path(host.environ.get("HOME", "/nonexistent"), ".config")
-    )
-    paths = [user / "uv/uv.toml", Path("/etc/xdg/uv/uv.toml"), Path("/etc/uv/uv.toml")]
-    if chosen := host.environ.get("UV_CONFIG_FILE"):
-        paths = [Path(chosen)]
-    for path in filter(os.path.isfile, paths):
+    for path in passthrough.uv_files(host):
         from orchestrator.matrix.uv_settings import UvSettings  # slow to import
 
         try:

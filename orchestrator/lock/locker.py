@@ -177,7 +177,7 @@ class Locker:
         contents = variant.base_contents
         checkouts = (step for step in stage.steps if isinstance(step, Checkout))
         commits = {pinning.revision(step): self._commit(step, old, task) for step in checkouts}
-        resolved = None if conda is None else self._python(stage, conda, model, machine, variant, task)
+        resolved = None if conda is None else self._python(stage, conda, model, old, machine, variant, task)
         locked = StageLock(
             base=stage.base,
             base_digest=(contents and contents.name == stage.base and contents.digest)
@@ -342,12 +342,13 @@ class Locker:
         stage: Stage,
         conda: tuple[CondaPackage, ...],
         model: StageLock | None,
+        old: StageLock | None,
         machine: str,
         variant: Variant,
         task: Task,
     ) -> Resolved | None:
         from orchestrator.lock import local, sources
-        from orchestrator.lock.python import Resolved, resolve, uv_for
+        from orchestrator.lock.python import Resolved, require_old_releases, resolve, uv_for
 
         wanted = pinning.python_wanted(stage)
         keep = self._kept(model.python if model else None)
@@ -363,12 +364,19 @@ class Locker:
             )
         python = stage.python.version if stage.python else python_version(conda)
 
+        # The variant's own pins must still exist, unless its Python or its indexes have changed.
+        is_pinned = bool(
+            old
+            and (stage.python or python_version(old.conda or ()) == python)
+            and _indexes(old.python_wanted) == _indexes(wanted)
+        )
+
         def ask() -> Resolved:
             with files.scratch(self._host.home / "tmp") as directory:
                 uv = uv_for(
                     variant, pip_text(stage), python, stage.glibc, machine, self._host, task, directory
                 )
-                return resolve(
+                resolved = resolve(
                     wanted,
                     conda,
                     keep,
@@ -378,12 +386,15 @@ class Locker:
                     variant=variant,
                     base=stage.python,
                 )
+                if is_pinned:
+                    require_old_releases(keep, resolved, wanted, uv, directory)
+                return resolved
 
         # A project's dependencies may follow from the image's variables.
         is_dynamic = any(project.metadata for project in variant.projects)
         settings = sources.backend_of(variant).variables if is_dynamic else {}
         question = digests.of(
-            machine, wanted, [each.pin for each in conda], [each.pin for each in keep], settings
+            machine, wanted, [each.pin for each in conda], [each.pin for each in keep], settings, is_pinned
         )
         if found := self._once(question, ask):
             local.check(
@@ -440,6 +451,12 @@ def _has_same_platform(model: StageLock | None, stage: Stage, python: str) -> bo
         and model.conda_wanted.get("glibc") == stage.glibc
         and _searched(model.python_wanted) == _searched(pinning.python_wanted(stage))
     )
+
+
+def _indexes(wanted: Mapping[str, PipRequest]) -> set[str]:
+    return {
+        text for step in wanted.values() for text in (*step["options"], *step.get("indexes", {}).values())
+    }
 
 
 def _searched(wanted: Mapping[str, PipRequest]) -> list[str]:

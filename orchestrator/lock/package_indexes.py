@@ -30,10 +30,38 @@ def applying(named: Mapping[str, str], uv: Uv) -> dict[str, str]:
     }
     tied: dict[str, str] = {}
     for text, url in named.items():
+        if text.startswith(indexes.MATCHING):
+            tied[text] = url
+            continue
         requirement = Requirement(text)
         if not requirement.marker or requirement.marker.evaluate(platform):
             tied.setdefault(canonicalize_name(requirement.name), url)
     return tied
+
+
+def of_host(uv: Uv) -> list[str]:
+    """Return the host's own indexes. They come first, and keep uv's rule beside an image's extra index."""
+    variables = passthrough.variables(uv.host)
+    return (
+        []
+        if variables.get("UV_INDEX_STRATEGY") == "unsafe-best-match"
+        else variables.get("UV_INDEX", "").split()
+    )
+
+
+class LoginRefused(CommandError):
+    pass
+
+
+def require_logins(options: Sequence[str], name: str, uv: Uv) -> None:
+    """Raise if an extra index refuses its login. Under pip's rule, uv would go on to the public packages."""
+    for url in indexes.values_of("--extra-index-url", options):
+        try:
+            FirstIndex([f"--index={url}", *indexes.without("--index", options)], uv).owners([name])
+        except LoginRefused:
+            raise
+        except CommandError:
+            continue  # uv reports any other failure, or answers from its cache.
 
 
 class FirstIndex:
@@ -81,6 +109,14 @@ class FirstIndex:
             response = requests.get(url, auth=login, verify=verify, timeout=_SECONDS)
             if response.status_code == requests.codes.not_found:
                 return ""
+            if response.status_code == requests.codes.forbidden and not login:
+                # An index in an object store, such as PyTorch's, says this of every package that it lacks.
+                root = f"{url.rstrip('/').rpartition('/')[0]}/"
+                if server.endswith(".pytorch.org") or requests.get(root, verify=verify, timeout=_SECONDS).ok:
+                    return ""
+            if response.status_code in (requests.codes.unauthorized, requests.codes.forbidden):
+                message = f"the index on {server} answers {response.status_code} {response.reason}"
+                raise LoginRefused(message, output=[], fix="check its login or token, which may have expired")
             response.raise_for_status()
         except requests.RequestException as error:
             raise CommandError(

@@ -7,6 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
+from orchestrator.errors import CommandError, OrchError
 from orchestrator.host import logins
 from orchestrator.host.machine import Host
 from orchestrator.host.process import Completed
@@ -108,6 +111,8 @@ def resolve(
         package_name(text) for step in wanted.values() for text in step["requirements"] if "://" in text
     }
     direct = _names_in(wanted, "extra") - _names_in(wanted, "stack") - linked
+    if "extra" in wanted:
+        package_indexes.require_logins(wanted["extra"]["options"], min(direct, default="pip"), uv)
     attempt = resolution.Resolution(uv, folder, [*arguments, "--constraint=stand-ins"], preferred, dates)
 
     def run(replaced: Sequence[StandIn]) -> tuple[Completed, Mapping[str, str]]:
@@ -159,6 +164,33 @@ def resolve(
         with_files = resolution.with_files(replace(package, build=build), entries[package.name], variant.root)
         completed.append(resolution.with_known_hashes(with_files, keep if reuse_hashes else ()))
     return Resolved(tuple(completed), environments)
+
+
+def require_old_releases(
+    keep: Sequence[PythonPackage], resolved: Resolved, wanted: Mapping[str, PipRequest], uv: Uv, folder: Path
+) -> None:
+    """Raise if a pin has moved only because no index has it now. A public namesake may have replaced it."""
+    versions = {package.name: package.version for package in resolved.packages}
+    options = indexes.uv_options(option for step in wanted.values() for option in step["options"])
+    lines = [text for step in wanted.values() for text in (*step["requirements"], *step["constraints"])]
+    for package in keep:
+        if package.url or package.files or versions.get(package.name, "") in ("", package.version):
+            continue
+        asked = (
+            Requirement(text) for text in lines if package_name(text) == package.name and "@" not in text
+        )
+        if not all(wish.specifier.contains(package.version, prereleases=True) for wish in asked):
+            continue
+        try:
+            resolution.files_of([package], sources.never_isolated(options), sources.with_hook(uv), folder)
+        except CommandError as error:
+            if "No solution found" not in " ".join(error.output):
+                raise
+            raise OrchError(
+                f"no index serves the locked {package.requirement} now, and {versions[package.name]} may be "
+                "another package of that name",
+                fix=f"check the index and its login; or run 'orch lock --update-package {package.name}'",
+            ) from None
 
 
 def _write_inputs(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
@@ -34,9 +35,35 @@ class Resolution:
 
         `direct` names the packages that the user asks for, and no component does.
         """
-        if indexes.has_both_rules(given):
-            return self._under_both_rules(given, tied, direct)
-        return self._compile(indexes.uv_options(given), tied), tied
+        patterns = {
+            text.removeprefix(indexes.MATCHING): url
+            for text, url in tied.items()
+            if text.startswith(indexes.MATCHING)
+        }
+        tied = {name: url for name, url in tied.items() if not name.startswith(indexes.MATCHING)}
+        while True:
+            done, chosen = self._by_index_rules(given, tied, direct)
+            lines = () if done.status else _LINE.findall(self.result())
+            names = [name for name, version, _, _ in lines if version and name not in tied]
+            matches = {
+                name: url
+                for pattern, url in reversed(patterns.items())
+                for name in fnmatch.filter(names, pattern)
+            }
+            if not matches:
+                return done, chosen
+            tied |= matches
+
+    def _by_index_rules(
+        self, given: Sequence[str], tied: Mapping[str, str], direct: set[str]
+    ) -> tuple[Completed, Mapping[str, str]]:
+        of_host = [url for url in package_indexes.of_host(self.uv) if f"--index={url}" not in given]
+        options = [*(f"--index={url}" for url in of_host), *given]
+        if not indexes.has_both_rules(options):
+            return self._compile(indexes.uv_options(given), tied), tied
+        done, chosen = self._under_both_rules(options, tied, direct)
+        # A lock names no index of the host. The version and the hashes find the package there again.
+        return done, {name: url for name, url in chosen.items() if name in tied or url not in of_host}
 
     def _compile(self, options: Sequence[str], tied: Mapping[str, str]) -> Completed:
         words = [*self.arguments, *self.uv.tie(tied, self.directory), *options]

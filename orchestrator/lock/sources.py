@@ -88,7 +88,14 @@ class Inspector:
         (self.directory / "source").write_text(package.requirement, "utf-8")
         # The setting keeps uv from using a wheel that an earlier build left in its cache.
         words = [f"--no-binary={package.name}", "--config-setting=orch=report"]
-        arguments = ["install", "-rsource", "--no-deps", "--target=unused", *words, *never_isolated(self.options)]
+        arguments = [
+            "install",
+            "-rsource",
+            "--no-deps",
+            "--target=unused",
+            *words,
+            *never_isolated(self.options),
+        ]
         tied = {package.requirement: package.index} if package.index else {}
         arguments += (f"-r{name}" for name in self.uv.tie(tied, self.directory))
         done = with_hook(self.uv, report=str(report)).run(arguments, self.directory)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import fnmatch
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from orchestrator.errors import Where
+from orchestrator.host import files
 from orchestrator.matrix import resolver_settings
 from orchestrator.matrix.pip_options import Option
 from orchestrator.matrix.toml_files import TomlFile
 from orchestrator.model.findings import Finding
-from orchestrator.model.indexes import FLAT
+from orchestrator.model.indexes import FLAT, MATCHING
 
 Source = Mapping[str, Any]
 
@@ -44,7 +47,27 @@ def package_indexes(file: TomlFile, dependencies: Iterable[str]) -> dict[str, st
                 for pattern in source.get("include_packages", ())
             ):
                 tied.setdefault(name, _pdm_url(source))
+    for source in file.get("tool", "pdm", "source"):  # for the dependencies of those
+        for pattern in source.get("include_packages", ()):
+            tied.setdefault(MATCHING + pattern.lower().replace("_", "-"), _pdm_url(source))
     return tied
+
+
+def poetry_links(file: TomlFile) -> dict[str, list[Source]]:
+    """Return the paths, repositories and URLs that Poetry adds to [project], in the form of uv's sources."""
+    links: dict[str, list[Source]] = {}
+    for name, entries in file.get("tool", "poetry", "dependencies").items():
+        for entry in entries if isinstance(entries, list) else [entries]:
+            if isinstance(entry, dict) and entry.keys() & {"path", "file", "git", "url"}:
+                source = {
+                    **entry,
+                    "editable": entry.get("develop", False),
+                    "marker": _marker(entry).removeprefix(" ; "),
+                }
+                if "file" in entry:
+                    source["path"] = entry["file"]
+                links.setdefault(name, []).append(source)
+    return links
 
 
 def ignored(file: TomlFile) -> Iterator[Finding]:
@@ -59,6 +82,11 @@ def ignored(file: TomlFile) -> Iterator[Finding]:
         for key in source.keys() & {"exclude_packages", "verify_ssl", "username", "password", "ca_certs"}:
             if source[key] is not True:
                 yield resolver_settings.ignored(f"'{key}' of PDM's source", key, file.line_of(key))
+    path = file.path.with_name("pdm.toml")
+    for number, line in enumerate(files.text_or_nothing(path).split("\n"), 1):
+        if re.match(r"\s*\[?\s*pypi\b", line):
+            fix = "list the index under [[tool.pdm.source]] in pyproject.toml"
+            yield resolver_settings.ignored("this index", "", Where(str(path), number), fix)
     for key, value in file.get("tool", "pdm", "resolution").items():
         if value and key != "respect-source-order":
             yield resolver_settings.ignored(f"PDM's setting '{key}'", key, file.line_of(key))
@@ -109,7 +137,7 @@ def _pdm_options(file: TomlFile) -> Iterator[tuple[str, str]]:
             continue
         if source["name"] == "pypi":
             yield "--index-url", source["url"]
-        elif has_order or source.get("include_packages"):
+        elif has_order:
             yield "--index", _pdm_url(source)
         else:
             yield "--find-links" if source.get("type") == "find_links" else "--extra-index-url", source["url"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -16,7 +15,7 @@ from orchestrator.matrix.package_list import Packages, check_size, package_name,
 from orchestrator.model import secrets
 from orchestrator.model.cutoff import Cutoff
 from orchestrator.model.findings import Finding
-from orchestrator.model.indexes import FLAT, values_of
+from orchestrator.model.indexes import FLAT, MATCHING, values_of
 from orchestrator.model.recipe import Copy, LocalPackage
 from orchestrator.parsing import textfile
 from orchestrator.parsing.yaml_nodes import Node
@@ -84,36 +83,55 @@ class PipReader:
         # An exported lock has the commit of a dependency for which the project names a branch.
         needed = [text for text in needed if not ("@" in text and package_name(text) in linked)]
         found.pip = list(dict.fromkeys((*found.pip, *needed)))
-        if (found.pip or found.projects) and self._project.resolve() not in self._configured:
+        if (
+            (found.pip or found.projects)
+            and self._project.resolve() not in self._configured
+            and self._may_have_settings()
+        ):
             self._settings_beside_the_matrix()
         found.findings = list(dict.fromkeys(found.findings))
 
+    def _may_have_settings(self) -> bool:
+        places = (self._project, *self._project.resolve().parents)
+        return any(os.path.isfile(place / name) for place in places for name in ("uv.toml", "pyproject.toml"))
+
     def _settings_beside_the_matrix(self) -> None:
         """Apply a uv.toml, as `uv pip install` would. The indexes of an unused project are reported."""
-        where = Where(str(self._project))
-        if os.path.isfile(self._project / "uv.toml"):
-            self._uv_settings(self._project, where)
-        elif os.path.isfile(self._project / "pyproject.toml"):
-            from orchestrator.matrix.uv_settings import UvSettings  # slow to import
+        from orchestrator.matrix.uv_settings import UvSettings  # slow to import
 
-            with contextlib.suppress(InputError):
-                self.found.findings += UvSettings.of_file(
-                    self._project / "pyproject.toml", where
-                ).unapplied_indexes()
+        where = Where(str(self._project))
+        try:
+            settings = UvSettings.in_directory(self._project, where)
+            if settings and settings.file.path.name != "uv.toml":
+                if settings.file.path.parent.resolve() not in self._configured:
+                    self.found.findings += settings.unapplied_indexes()
+                return
+        except InputError as error:
+            if error.where and error.where.file.endswith("pyproject.toml"):
+                return
+            raise
+        self._uv_settings(self._project, where)
 
     def _uv_settings(self, directory: Path, named_at: Where, besides: Collection[str] = ()) -> None:
         from orchestrator.matrix.uv_settings import UvSettings  # slow to import
 
-        if directory.resolve() in self._configured or not (
-            settings := UvSettings.in_directory(directory, named_at)
-        ):
+        settings = UvSettings.in_directory(directory, named_at)
+        if not settings or (directory := settings.file.path.parent).resolve() in self._configured:
             return
         self._configured.add(directory.resolve())
         self._options(settings.options(), directory)
         self._add_cutoff(settings.cutoff(), settings.file.line_of("exclude-newer"))
         self.found.build_constraints += settings.build_constraints()
         self.found.findings += settings.ignored(besides)
-        self.found.credentials.update(secrets.logins("\n".join(settings.logins())))
+        for server, login in secrets.logins("\n".join(settings.logins())):
+            if os.path.expandvars(self.found.credentials.setdefault(server, login)) != os.path.expandvars(
+                login
+            ):
+                raise InputError(
+                    f"two indexes on {server} have different logins in uv's variables",
+                    fix="write each login in its index's URL, as https://USER:${TOKEN}@HOST/PATH",
+                    where=settings.file.line_of("index"),
+                )
 
     def _add_cutoff(self, cutoff: Cutoff, where: Where) -> None:
         earlier = self.found.exclude_newer
@@ -200,7 +218,12 @@ class PipReader:
                     self.found.package_indexes[condition] = self._index(Node(index, line.where), path.parent)
         if project := self._pyproject(path.parent, named_by):  # The locked versions may depend on these.
             with project.reading():
-                self._lines(project.overrides(), path.parent, self.found.overrides)
+                for line in project.overrides():
+                    name = package_name(line.text(""))
+                    if linked := [text for text in into if "@" in text and package_name(text) == name]:
+                        self.found.overrides += linked  # The lock has the commit of this source.
+                    else:
+                        self._line(line, path.parent, self.found.overrides)
 
     def _dependencies_only(self, path: Path, extras: tuple[str, ...], node: Node, into: list[str]) -> None:
         textfile.read(path, node.where)
@@ -232,15 +255,19 @@ class PipReader:
         self.found.findings += other_sources.ignored(project)
         inherited = self.found.constraints if project.root is not project else ()
         constraints = [node for node in project.constraints() if node.value not in inherited]
-        self._lines(constraints, directory, self.found.constraints)
+        for line in constraints:
+            # A constraint cannot name a directory, so that project is installed, as for an override.
+            is_path = line.text("").startswith(("/", "-e "))
+            self._line(line, directory, self.found.overrides if is_path else self.found.constraints)
+        self._lines(project.overrides(), directory, self.found.overrides)
         tied = (
             other_sources.package_indexes(project, map(package_name, into[first:])) | project.package_indexes
         )
         for text, url in tied.items():
             node = Node(url, project.node(url.removeprefix(FLAT)).where)
-            self._check_requirement(text, node)
+            if not text.startswith(MATCHING):
+                self._check_requirement(text, node)
             self.found.package_indexes[text] = self._index(node, directory)
-        self._lines(project.overrides(), directory, self.found.overrides)
 
     def _dynamic(self, project: Pyproject, extras: Sequence[str], into: list[str]) -> None:
         """Read a project whose backend gives the dependencies. A URL applies only if it is needed."""

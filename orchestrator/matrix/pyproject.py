@@ -14,6 +14,7 @@ from packaging.utils import InvalidName, canonicalize_name
 
 from orchestrator.errors import Where, did_you_mean
 from orchestrator.facts.tables import load_table
+from orchestrator.matrix import other_sources
 from orchestrator.matrix.package_list import check_size, package_name
 from orchestrator.matrix.toml_files import TomlFile
 from orchestrator.matrix.uv_settings import index_url
@@ -98,12 +99,14 @@ class Pyproject(TomlFile):
 
     def overrides(self) -> Iterator[Node]:
         root = self.root
-        yield from map(root.node, root.get("tool", "uv", "override-dependencies"))
+        for text in root.get("tool", "uv", "override-dependencies"):
+            yield from self._sourced(root.node(text), ())
         for name in root.get("tool", "uv", "exclude-dependencies"):
             yield Node(f"{name} ; sys_platform == 'never'", root.node(name).where)
 
     def constraints(self) -> list[Node]:
-        return [self.root.node(text) for text in self.root.get("tool", "uv", "constraint-dependencies")]
+        listed = self.root.get("tool", "uv", "constraint-dependencies")
+        return [line for text in listed for line in self._sourced(self.root.node(text), ())]
 
     def possible_sources(self, extras: Iterable[str]) -> Iterator[Node]:
         """Yield the paths and URLs in `tool.uv.sources`, for a project whose dependencies are not listed."""
@@ -194,7 +197,8 @@ class Pyproject(TomlFile):
 
     @functools.cached_property
     def _source_table(self) -> dict[str, Any]:
-        return {canonicalize_name(name): source for name, source in self.get("tool", "uv", "sources").items()}
+        sources = other_sources.poetry_links(self) | self.get("tool", "uv", "sources")
+        return {canonicalize_name(name): source for name, source in sources.items()}
 
     @functools.cached_property
     def _workspace(self) -> Pyproject | None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import Where, did_you_mean
+from orchestrator.host import files
 from orchestrator.matrix import compile_key, dates, resolver_settings
 from orchestrator.matrix.package_list import check_size, package_name
 from orchestrator.matrix.pip_options import Option
@@ -108,10 +110,16 @@ class UvSettings:
 
     @classmethod
     def in_directory(cls, directory: Path, named_at: Where) -> UvSettings | None:
-        """Return the settings that uv uses there. A uv.toml takes the place of [tool.uv]."""
-        for name in ("uv.toml", "pyproject.toml"):
-            if os.path.isfile(directory / name):
-                return cls.of_file(directory / name, named_at)
+        """Return the settings that uv uses there: the nearest uv.toml or [tool.uv], the former first."""
+        for place in (directory, *directory.resolve().parents):
+            if os.path.isfile(place / "uv.toml"):
+                return cls.of_file(place / "uv.toml", named_at)
+            if "tool.uv" in files.text_or_nothing(place / "pyproject.toml") or (
+                place is directory and os.path.isfile(place / "pyproject.toml")
+            ):
+                settings = cls.of_file(place / "pyproject.toml", named_at)
+                if settings.table:
+                    return settings
         return None
 
     def options(self) -> list[Option]:
@@ -196,12 +204,19 @@ class UvSettings:
         return findings
 
     def unapplied(self) -> list[Finding]:
-        """Return a warning for each setting, in a file that orch does not apply at all."""
-        return self._warnings(())
+        """Return a warning for each setting of a host's file, of which orch follows only the indexes."""
+        are_servers = all(
+            re.match("https?://", option.value) for option in self.options() if "index" in option.flag
+        )
+        return self._warnings(("index", "index-url", "extra-index-url") if are_servers else ())
 
     def unapplied_indexes(self) -> list[Finding]:
         fix = "name this file or its uv.lock under 'requirements', or install the project with 'pip: [.]'"
-        return [resolver_settings.ignored("this index", "", option.where, fix) for option in self.options()]
+        places = [option.where for option in self.options()]
+        with self.file.reading():
+            explicit = (index for index in self.table.get("index", ()) if index.get("explicit"))
+            places += (self.file.node(index["url"]).where for index in explicit)
+        return [resolver_settings.ignored("this index", "", where, fix) for where in dict.fromkeys(places)]
 
     def _warnings(self, applied: Collection[str]) -> list[Finding]:
         with self.file.reading():

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from orchestrator.model.recipe import Pip
 
 FLAT = "flat+"  # precedes the URL of an index that is one list of files
+MATCHING = "matching "  # precedes a shell pattern that stands for the names of packages tied to one index
 BEST_MATCH = "--index-strategy=unsafe-best-match"
 FIRST_MATCH = "--index-strategy=unsafe-first-match"
 

@@ -86,7 +86,7 @@ def _install_listed(step: Pip, pins: tuple[str, ...] | None, prefix: str, stage:
         # Only a lock can exempt the components' packages from the date.
         if all(sibling.name != "stack" for sibling in siblings):
             options += stage.cutoff.options
-        tied = step.indexes
+        tied = {text: url for text, url in step.indexes.items() if not text.startswith(indexes.MATCHING)}
         comment += "These are not pinned. Run `orch lock` to pin them."
     elif pins:
         files = {file: pins}

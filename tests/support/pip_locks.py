@@ -19,10 +19,12 @@ def locked(directory, environ, *, stack=(), base=None, notes=None, **keys):
     python = BasePython(program="/usr/bin/python3", version="3.11.2", packages=held)
     steps = (
         *([Pip("stack", stack)] if stack else []),
-        Pip("extra", variant.pip, options=variant.pip_options),
+        Pip("extra", variant.pip, options=variant.pip_options, indexes=variant.package_indexes),
     )
     stage = Stage(name="image", base="./absent", steps=steps, python=python, cutoff=variant.cutoff)
     said = [] if notes is None else notes
     task = Task(report=lambda event: said.append(event.text) if event.kind == "note" else None)
-    lock = Locker(directory, Host(environ)).resolve(variant, Recipe(stages=(stage,)), task)
+    locker = Locker(directory, Host(environ))
+    lock = locker.resolve(variant, Recipe(stages=(stage,)), task)
+    locker.store(variant, lock)
     return {package.name: package.version for package in lock.stages["image"].python}

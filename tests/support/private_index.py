@@ -5,6 +5,7 @@ import contextlib
 import functools
 import hashlib
 import http.server
+import os
 import subprocess
 import threading
 import zipfile
@@ -86,6 +87,9 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
     def send_head(self):
         url = urlsplit(self.path)
         token = self.server.tokens.get(url.path.split("/")[1])
+        if url.path.startswith("/bucket/") and not os.path.exists(self.translate_path(self.path)):
+            self.send_error(403)  # as an object store does
+            return None
         login = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic ")).decode()
         if token is None or token in (login.partition(":")[2], *parse_qs(url.query).get("token", ())):
             return super().send_head()

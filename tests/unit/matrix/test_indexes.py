@@ -3,6 +3,7 @@
 import pytest
 from packaging.requirements import Requirement
 
+from orchestrator.errors import InputError
 from orchestrator.host.machine import Host
 from orchestrator.lock import ignored_settings
 from orchestrator.matrix import load
@@ -46,7 +47,11 @@ PDM = '[[tool.pdm.source]]\nname = "{}"\nurl = "https://a/"\n'
         ),
         (PDM.format("lab"), ["--extra-index-url=https://a/"], {}),
         (PDM.format("pypi"), ["--index-url=https://a/"], {}),
-        (PDM.format("lab") + 'include_packages = ["s*"]', ["--index=https://a/"], {"six": "https://a/"}),
+        (
+            PDM.format("lab") + 'include_packages = ["s*"]',
+            ["--extra-index-url=https://a/"],
+            {"six": "https://a/", "matching s*": "https://a/"},
+        ),
         ('[tool.uv.pip]\nextra-index-url = ["https://a/"]', ["--index=https://a/"], {}),
         ('[[tool.uv.index]]\nurl = "wheels"\nformat = "flat"', ["--index=flat+/opt/src/wheels"], {}),
     ],
@@ -71,6 +76,57 @@ def test_a_member_has_the_indexes_of_its_workspace_and_a_dependency_has_none(rea
 def test_a_uv_toml_beside_the_matrix_applies_to_any_packages(read, tmp_path):
     write_files(tmp_path, {"uv.toml": '[[index]]\nurl = "https://a/"'})
     assert (read(pip=["six"]).pip_options, read().pip_options) == (("--index=https://a/",), ())
+
+
+def test_uvs_settings_are_found_above_the_matrix(tmp_path):
+    write_files(tmp_path, {"uv.toml": '[[index]]\nurl = "https://a/"'})
+    write_project(tmp_path / "below", "app", "six")
+    for pip in (["six"], ["."]):
+        (variant,) = load(write_matrix(tmp_path / "below", a={"pip": pip}) / "matrix.yaml").variants
+        assert variant.pip_options == ("--index=https://a/",)
+
+
+def test_poetry_adds_a_path_or_a_repository_to_a_dependency(read, tmp_path):
+    write_project(tmp_path / "lib", "lib")
+    more = '[tool.poetry.dependencies]\nlib = {path = "lib"}\nsix = {git = "https://a/six", tag = "v1"}'
+    write_project(tmp_path, "app", "six", "lib", more=more)
+    variant = read(pip=["."])
+    assert variant.pip == ("six @ git+https://a/six@v1",)
+    assert [project.path for project in variant.projects] == [".", "lib"]
+
+
+def test_uvs_sources_apply_to_overrides_and_constraints(read, tmp_path):
+    more = """
+[tool.uv]
+override-dependencies = ["six"]
+constraint-dependencies = ["idna<9"]
+sources = {six = {git = "https://a/six"}, idna = {index = "lab"}}
+index = [{name = "lab", url = "https://lab/", explicit = true}]
+"""
+    write_project(tmp_path, "app", "other", more=more)
+    variant = read(pip=["."])
+    assert (variant.overrides, variant.package_indexes) == (
+        ("six @ git+https://a/six",),
+        {"idna": "https://lab/"},
+    )
+
+
+def test_two_logins_for_one_server_are_refused(read, tmp_path, monkeypatch):
+    index = '[[index]]\nname = "{0}"\nurl = "https://h/{0}"\n'
+    write_files(tmp_path, {"uv.toml": index.format("a") + index.format("b")})
+    monkeypatch.setenv("UV_INDEX_A_PASSWORD", "one")
+    monkeypatch.setenv("UV_INDEX_B_PASSWORD", "one")
+    assert list(read(pip=["six"]).credentials) == ["h"]
+    monkeypatch.setenv("UV_INDEX_B_PASSWORD", "two")
+    with pytest.raises(InputError, match="different logins"):
+        read(pip=["six"])
+
+
+def test_the_indexes_of_pdms_own_file_and_of_an_exported_project_are_reported(read, tmp_path):
+    write_project(tmp_path, "app", "six", more='[[tool.uv.index]]\nurl = "https://a/"\nexplicit = true')
+    write_files(tmp_path, {"pdm.toml": '[pypi]\nurl = "https://b/"'})
+    assert "pyproject.toml:8: orch ignores this index" in read(pip=["six"]).findings[0].message
+    assert "pdm.toml:1: orch ignores this index" in read(pip=["."]).findings[0].message
 
 
 def test_pip_gets_every_index_in_its_own_form():
@@ -146,7 +202,7 @@ def test_an_ignored_setting_is_reported_with_its_line(read, tmp_path, name, text
 def test_the_hosts_ignored_settings_are_reported_without_their_values(read, tmp_path):
     write_wheel(tmp_path / "wheels", "six")
     texts = {
-        ".config/uv/uv.toml": '#\nindex-url = "https://me:secret@a/"',
+        ".config/uv/uv.toml": '#\nfind-links = ["https://me:secret@a/"]\nindex-url = "https://b/"',
         ".pip/pip.conf": "[install]\npre = true",
     }
     environ = {
