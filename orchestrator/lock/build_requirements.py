@@ -8,6 +8,7 @@ from pathlib import Path
 
 from orchestrator.diagnose import is_unreachable
 from orchestrator.errors import CommandError, Timeout
+from orchestrator.facts.tables import load_table
 from orchestrator.lock import builder_stage, dated, resolution, sources
 from orchestrator.lock.lockfile import NO_ISOLATION, BuildEnvironment, PythonPackage, StageLock
 from orchestrator.matrix.package_list import package_name
@@ -72,6 +73,13 @@ class Resolver:
     ) -> tuple[PythonPackage, ...]:
         """Resolve one environment, keeping the versions in `keep` wherever the requirements allow."""
         required, likely = request.environment.requires, request.environment.likely
+        if name == NO_ISOLATION:
+            # orch adds these in case a build wants them, and a private index may lack one.
+            likely = [
+                text for text in load_table("extensions")["backend"] if not text.startswith("setuptools")
+            ]
+            likely = [text for text in likely if text in required]
+            required = [text for text in required if text not in likely]
         packages = self._optional([*required, *likely], request, keep) if likely else None
         if packages is None:
             packages = self._packages(required, request, keep, _title(name))
