@@ -5,10 +5,11 @@ Each line of a file is a JSON object with these keys. Others, such as `source`, 
   log    the log's text
   kind   the expected kind, a list of acceptable kinds, or null if the log must get no diagnosis
   names  the texts that the cause or the fix must contain, in any case
+  shows  optional: a text that the line in the answer must contain, also when there is no diagnosis
   retry  optional: whether a retry can help. Disagreements are listed, but do not change the score.
 
 An answer is right if it has an expected kind and every name, or is absent where none is expected. It is
-vague if it lacks a name, silent if it is absent, and wrong if it has another kind.
+vague if it lacks a name or shows another line, silent if it is absent, and wrong if it has another kind.
 """
 
 from __future__ import annotations
@@ -18,17 +19,21 @@ import json
 import sys
 from pathlib import Path
 
-from orchestrator.diagnose import Diagnosis, diagnose
+from orchestrator.diagnose import Diagnosis, Unexplained, examine
 
 
-def grade(case: dict, found: Diagnosis | None) -> str:
+def grade(case: dict, answer: Diagnosis | Unexplained | None) -> str:
     kinds = [case["kind"]] if isinstance(case["kind"], str) else case["kind"] or []
-    if found is None:
-        return "silent" if kinds else "right"
-    if found.kind not in kinds:
-        return "wrong"
-    answer = f"{found.cause} {found.fix}".lower()
-    return "right" if all(name.lower() in answer for name in case["names"]) else "vague"
+    if isinstance(answer, Diagnosis):
+        if answer.kind not in kinds:
+            return "wrong"
+        advice = f"{answer.cause} {answer.fix}".lower()
+        if not all(name.lower() in advice for name in case["names"]):
+            return "vague"
+    elif kinds:
+        return "silent"
+    line = answer.line if answer else ""
+    return "right" if case.get("shows", "") in line else "vague"
 
 
 def main() -> None:
@@ -38,13 +43,12 @@ def main() -> None:
         cases = [json.loads(line) for line in Path(path).read_bytes().splitlines() if line.strip()]
         counts = collections.Counter()
         for case in cases:
-            found = diagnose(case["log"].split("\n"))
-            counts[result := grade(case, found)] += 1
+            answer = examine(case["log"].split("\n"))
+            counts[result := grade(case, answer)] += 1
             if result != "right":
                 print(f"{result:6} {case['id']}: expected {case['kind']} {case['names']}")
-                if found:
-                    print(f"       {found.kind}: {found.cause} {found.fix}")
-            elif found and found.retry != case.get("retry", found.retry):
+                print(f"       {answer}")
+            elif isinstance(answer, Diagnosis) and answer.retry != case.get("retry", answer.retry):
                 print(f"retry  {case['id']}: expected {case['retry']}")
         shares = (
             f"{counts[result]} {result} ({counts[result] / len(cases):.1%})"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,6 +11,9 @@ from orchestrator.cli.options import Json
 from orchestrator.errors import InputError
 from orchestrator.host.machine import Host
 from orchestrator.report import console
+
+if TYPE_CHECKING:
+    from orchestrator.diagnose import Diagnosis, Unexplained
 
 EXAMPLES = ("orch explain slurm-1234.out",)
 
@@ -21,30 +24,57 @@ LogArgument = Annotated[
 
 def explain(log: LogArgument, json: Json = False) -> None:
     """Find the error in a log, and show its cause and how to fix it."""
-    from orchestrator.diagnose import diagnose_stream
+    from orchestrator.diagnose import Diagnosis, examine_stream
 
     try:
         with sys.stdin.buffer if log == "-" else open(log, "rb") as stream:
-            found = diagnose_stream(stream)
+            answer = examine_stream(stream)
     except OSError as error:
         raise InputError(
             f"cannot read {log}: {error.strerror}", fix="name a log file, or - for standard input"
         ) from None
 
-    if found is None:
-        if json:
-            console.show_json([])
-        else:
-            console.print_out(
-                "No known error was found in this log. If the work failed, start from the log's last error."
-            )
-        return
-    host = Host.current()
-    line, cause, fix = (host.redact(console.printable(text)) for text in (found.line, found.cause, found.fix))
     if json:
-        verdict = {"kind": found.kind, "retry": found.retry, "cause": cause, "fix": fix}
-        console.show_json([verdict | {"line": line, "line_number": found.line_number}])
+        _show_json(answer)
+    elif answer is None:
+        console.print_out(
+            "No known error was found in this log. If the work failed, start from its last lines."
+        )
+    elif isinstance(answer, Diagnosis):
+        console.print_out(
+            f"{answer.kind} ({'a retry may help' if answer.retry else 'a retry will not help'})"
+        )
+        console.print_out(_safe(answer.line), f"line {answer.line_number}", indent=2)
+        console.print_out(_safe(answer.cause), "cause", indent=2)
+        console.print_out(_safe(answer.fix), "fix", indent=2)
+    else:
+        console.print_out(
+            "No known error explains this log, so orch does not know the cause. Start from this line:"
+        )
+        console.print_out(_safe(answer.line), f"line {answer.line_number}", indent=2)
+        if answer.note:
+            console.print_out(answer.note, "note", indent=2)
+
+
+def _show_json(answer: Diagnosis | Unexplained | None) -> None:
+    from orchestrator.diagnose import Diagnosis
+
+    if answer is None:
+        console.show_json([])
         return
-    console.print_out(f"{found.kind} ({'a retry may help' if found.retry else 'a retry will not help'})")
-    for label, text in ((f"line {found.line_number}", line), ("cause", cause), ("fix", fix)):
-        console.print_out(text, label, indent=2)
+    place = {"line": _safe(answer.line), "line_number": answer.line_number}
+    if isinstance(answer, Diagnosis):
+        verdict = {
+            "kind": answer.kind,
+            "retry": answer.retry,
+            "cause": _safe(answer.cause),
+            "fix": _safe(answer.fix),
+        }
+        console.show_json([verdict | place])
+    else:
+        console.show_json([], unexplained=place | {"note": answer.note})
+
+
+def _safe(text: str) -> str:
+    """Remove secrets and control characters from text that came from the log."""
+    return Host.current().redact(console.printable(text))

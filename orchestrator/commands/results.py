@@ -27,13 +27,10 @@ class FailureReport:
 
     @classmethod
     def of(cls, error: OrchError, host: Host) -> FailureReport:
-        from orchestrator.diagnose.retry import diagnosis_of
+        from orchestrator.diagnose.retry import diagnosis_of, telling_lines
 
         found = diagnosis_of(error)
-        output = error.output if isinstance(error, CommandError) else ()
-        lines = [line for line in output if line.strip()][-8:]
-        if found and not any(found.line in line for line in (*lines, error.message)):
-            lines = [found.line, "...", *lines[-4:]]
+        lines = telling_lines(error, 8) if isinstance(error, CommandError) else []
         return cls(
             error=host.redact(str(error)),
             kind=found.kind if found else None,

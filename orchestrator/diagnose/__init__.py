@@ -6,9 +6,19 @@ from collections.abc import Iterable
 from typing import BinaryIO
 
 from orchestrator.diagnose import reading
-from orchestrator.diagnose.verdict import Diagnosis, decide
+from orchestrator.diagnose.verdict import Diagnosis, Unexplained, decide
 
-__all__ = ["Diagnosis", "diagnose", "diagnose_stream", "is_unreachable"]
+__all__ = ["Diagnosis", "Unexplained", "diagnose", "examine", "examine_stream", "is_unreachable"]
+
+
+def examine(lines: Iterable[str]) -> Diagnosis | Unexplained | None:
+    """Return the known failure in log lines, or else the error that they end with, if there is one."""
+    return decide(reading.from_lines(lines))
+
+
+def examine_stream(stream: BinaryIO) -> Diagnosis | Unexplained | None:
+    """Examine a log file of any size, in any Unicode encoding."""
+    return decide(reading.from_stream(stream))
 
 
 def diagnose(lines: Iterable[str]) -> Diagnosis | None:
@@ -16,15 +26,11 @@ def diagnose(lines: Iterable[str]) -> Diagnosis | None:
 
     Return None if they show no known failure, or only failures that were recovered from.
     """
-    return decide(reading.from_lines(lines))
-
-
-def diagnose_stream(stream: BinaryIO) -> Diagnosis | None:
-    """Diagnose a log file of any size, in any Unicode encoding."""
-    return decide(reading.from_stream(stream))
+    answer = examine(lines)
+    return answer if isinstance(answer, Diagnosis) else None
 
 
 def is_unreachable(lines: Iterable[str]) -> bool:
     """Return whether the work failed because it could not connect to the server at all."""
-    found = diagnose(lines)
-    return found is not None and found.unreachable
+    diagnosis = diagnose(lines)
+    return diagnosis is not None and diagnosis.unreachable

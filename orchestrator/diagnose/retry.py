@@ -3,25 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
+from orchestrator.diagnose import Diagnosis, Unexplained, examine
 from orchestrator.errors import CommandError, Timeout
 from orchestrator.host.task import Task
-
-if TYPE_CHECKING:
-    from orchestrator.diagnose import Diagnosis
 
 T = TypeVar("T")
 
 _LONGEST_WAIT = 120
 
 
-def diagnosis_of(error: BaseException | None) -> Diagnosis | None:
-    from orchestrator.diagnose import diagnose
-
+def _examine_output(error: BaseException | None) -> Diagnosis | Unexplained | None:
+    """Examine the output of the command that failed, if the error has any."""
     if not isinstance(error, CommandError) or isinstance(error, Timeout):
         return None
-    return diagnose([*error.output, error.message])
+    return examine([*error.output, error.message])
+
+
+def telling_lines(error: CommandError, count: int) -> list[str]:
+    """Return the last lines of a failed command's output, preceded by its error if that came earlier."""
+    lines = [line for line in error.output if line.strip()][-count:]
+    answer = _examine_output(error)
+    if answer is None or any(answer.line in line for line in (*lines, error.message)):
+        return lines
+    return [answer.line, "...", *lines[-(count // 2) :]]
+
+
+def diagnosis_of(error: BaseException | None) -> Diagnosis | None:
+    answer = _examine_output(error)
+    return answer if isinstance(answer, Diagnosis) else None
 
 
 def retrying(

@@ -20,19 +20,23 @@ from orchestrator.facts.caches import kernel_caches
 
 Reach = Literal["attempt", "index", "command", "device", "run"]
 Rank = Literal["last-resort", "silent", "symptom", "effect", "cause", "root"]
+Role = Literal[
+    "quote", "warning", "lost-index", "verdict", "recovery", "progress", "aftermath", "ending",
+    "exception", "crash", "compiler-error", "complaint",
+]  # fmt: skip
 
 # Among equal rules, the first one wins.
 _FILES = (
-    *("limits", "resources", "fabric", "nccl", "mpi", "distributed", "slurm", "drivers", "gpu"),
+    *("scheduler", "limits", "resources", "fabric", "nccl", "mpi", "distributed", "slurm", "drivers", "gpu"),
     *("extensions", "packages", "engines", "containers", "python", "network", "general"),
 )
-_CONDITIONS = ("unless", "after", "near", "not_near")
+_NOT_INHERITED = ("unless", "after", "near", "not_near", "sequel")
 _ANCHORS = {"^": "start", "$": "end"}
 _TERM = re.compile(r"\^(?<![\[\\]\^)|\$(?<!\\\$)|<([a-z]+)>")
 _TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]])+\]|[()|]")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Rule:
     kind: str
     retry: bool
@@ -48,21 +52,29 @@ class Rule:
     in_warnings: bool = False
     needs_index: bool = False
     unreachable: bool = False
+    weak: bool = False
+    first_error: bool = False
+    ends_job: bool = False
+    sequel: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mark:
-    """A pattern for a line that is not a failure, but shows whether nearby failures still matter."""
+    """A pattern for a line that names no cause, but shows whether nearby failures still matter."""
 
     lines: Sequence[str]
-    role: Literal["quote", "warning", "lost-index", "verdict", "progress"] = "progress"
+    role: Role = "recovery"
     ends: Sequence[Reach] = ()
     unless: str = ""
+    sequel: str = ""
 
 
 class Rulebook:
-    def __init__(self, entries: Sequence[Rule | Mark], terms: Mapping[str, str]) -> None:
+    def __init__(
+        self, entries: Sequence[Rule | Mark], terms: Mapping[str, str], sequels: Mapping[str, str]
+    ) -> None:
         self.entries = entries
+        self.sequels = sequels
         self._terms = terms
         self._options = re2.Options()
         self._options.case_sensitive = False
@@ -81,6 +93,13 @@ class Rulebook:
         """Return the index in `entries` of each entry whose patterns occur in the text."""
         hits = self._all.Match(text)
         return sorted({self._places[hit] for hit in hits}) if hits else []
+
+    def matches(self, line: bytes) -> tuple[list[Rule], list[Mark]]:
+        """Return the rules and the marks that match one line, without regard to the lines around it."""
+        hits = (self.entries[place] for place in self.scan(line))
+        entries = [entry for entry in hits if not (entry.unless and self.find(entry.unless, line))]
+        rules = [entry for entry in entries if isinstance(entry, Rule)]
+        return rules, [entry for entry in entries if isinstance(entry, Mark)]
 
     def find(self, pattern: str, text: bytes) -> tuple[int, int] | None:
         found = re2.search(self._expand(pattern), text, self._options)
@@ -111,7 +130,8 @@ def load() -> Rulebook:
     grammar = read("grammar")
     rules = [rule for name in _FILES for rule in _rules(read(name))]
     terms = {**grammar["terms"], "kernelcache": "|".join(cache.paths for cache in kernel_caches())}
-    return Rulebook([*rules, *(Mark(**table) for table in grammar["mark"])], terms)
+    marks = [Mark(**table) for table in grammar["mark"]]
+    return Rulebook([*rules, *marks], terms, grammar["sequels"])
 
 
 def _rules(file: dict[str, Any]) -> Iterator[Rule]:
@@ -119,7 +139,7 @@ def _rules(file: dict[str, Any]) -> Iterator[Rule]:
     for table in file["rule"]:
         others = table.pop("also", ())
         yield Rule(**defaults | table)
-        shared = {key: value for key, value in table.items() if key not in _CONDITIONS}
+        shared = {key: value for key, value in table.items() if key not in _NOT_INHERITED}
         for other in others:
             yield Rule(**defaults | shared | other)
 

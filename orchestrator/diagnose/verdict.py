@@ -1,23 +1,20 @@
-"""Selects the deciding line: the last, highest-ranking failure that nothing later resolved."""
+"""Selects the deciding line of a log: a cause before its consequence, and no guess for an unknown error."""
 
 from __future__ import annotations
 
-import collections
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, get_args
+from typing import get_args
 
-from orchestrator.diagnose import details, rulebook
+from orchestrator.diagnose import details, excerpt, rulebook, standing
+from orchestrator.diagnose.excerpt import Line, window
 from orchestrator.diagnose.reading import Block
-from orchestrator.diagnose.rulebook import Mark, Rank, Reach, Rule, Rulebook
+from orchestrator.diagnose.rulebook import Rank, Role, Rule, Rulebook
+from orchestrator.diagnose.standing import NEAR_LINES, Failure, Standing, UnknownError
 
-_AFTER_LINES = 2000
-_NEAR_LINES = 20
-_ATTEMPT_LINES = 300  # a program that prints this much after a network error has recovered
 _SHOWN_BYTES = 600  # on each side of the match
-_NOISE = ("quote", "warning")
-_TASK_LABEL = re.compile(rb" *\d+: ")  # srun --label
+_MESSAGE_LINES = 40  # the most that an exception's message is expected to have
+_MOST_TELLING_FIRST: tuple[Role, ...] = ("compiler-error", "exception", "crash", "complaint")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,116 +28,170 @@ class Diagnosis:
     unreachable: bool = False
 
 
-class _Line(NamedTuple):
-    number: int
-    text: bytes
+@dataclass(frozen=True, kw_only=True)
+class Unexplained:
+    """The error that the work ended with, for which no rule knows the cause."""
+
+    line: str
+    line_number: int
+    note: str  # what followed the error, and any earlier problem; may be empty
 
 
-def decide(blocks: Iterable[Block]) -> Diagnosis | None:
+def decide(blocks: Iterable[Block]) -> Diagnosis | Unexplained | None:
+    """Return the log's known failure, or else its unknown error, or None if it shows neither."""
     book = rulebook.load()
-    lines = _excerpt(blocks, book)
-    standing = list(_status(lines, book))
-    if not standing:
+    lines = excerpt.select(blocks, book)
+    everything = standing.collect(lines, book)
+    candidates = _before_the_end(everything)
+    failures = [
+        failure
+        for failure in candidates.failures
+        if not _yields_to_unknown(failure, candidates.unknown, lines, book)
+    ]
+    if failures:
+        return _diagnosis(_strongest(failures), everything, lines, book)
+    if not candidates.unknown:
         return None
-    rule, at = max(standing, key=lambda failure: get_args(Rank).index(failure[0].rank))
-    line, surroundings = lines[at], _window(lines, at, _NEAR_LINES, _NEAR_LINES)
+    error = min(candidates.unknown, key=_how_telling)
+    return Unexplained(
+        line=_shown(lines[error.at].text, (0, 0)),
+        line_number=lines[error.at].number,
+        note=" ".join([*_sequels(everything, error.at), *_earlier_problem(everything, error.at, lines)]),
+    )
+
+
+def _strongest(failures: Sequence[Failure]) -> Failure:
+    """Return the last of the failures that have the highest rank."""
+    return max(failures, key=lambda failure: get_args(Rank).index(failure.rule.rank))
+
+
+def _how_telling(error: UnknownError) -> tuple[bool, int]:
+    survived = error.followed_by == "progress" and error.role != "compiler-error"
+    return survived, _MOST_TELLING_FIRST.index(error.role)
+
+
+def _before_the_end(everything: Standing) -> Standing:
+    """If the scheduler ended the job, keep only the errors at which the job had stopped by then.
+
+    The ending is itself the answer only if there are none.
+    """
+    endings = [failure for failure in everything.failures if failure.rule.ends_job]
+    if not endings:
+        return everything
+    last = endings[0]
+    others = [failure for failure in everything.failures if not failure.rule.ends_job]
+    if last.followed_by == "progress":  # the job was requeued, or its script went on
+        later = Standing(
+            failures=[failure for failure in others if failure.at > last.at],
+            unknown=[error for error in everything.unknown if error.at > last.at and _stopped_at(error)],
+        )
+        if later.failures or any(error.role == "exception" for error in later.unknown):
+            return later
+    # Slurm announces the end for each step and for the job. What is printed after that results from it,
+    # except that Slurm reports an out-of-memory kill only then.
+    end = min(
+        ending.at for ending in endings if ending.rule is last.rule and ending.followed_by == last.followed_by
+    )
+    failures = [
+        failure
+        for failure in others
+        if (failure.at < end or failure.rule.rank == "root") and _stopped_at(failure)
+    ]
+    unknown = [error for error in everything.unknown if error.at < end and _stopped_at(error)]
+    if last.rule.retry:  # the other ranks can notice a lost node before Slurm does
+        failures = [failure for failure in failures if not failure.rule.sequel]
+        unknown = [error for error in unknown if error.role == "exception"]
+    if failures or unknown:
+        return Standing(failures=failures, unknown=unknown)
+    return Standing(failures=[last])
+
+
+def _stopped_at(error: Failure | UnknownError) -> bool:
+    """Return whether the program got no further. After a minor error, any output shows that it did."""
+    if isinstance(error, UnknownError):
+        minor = error.role == "complaint"
+    elif "warning" in error.roles or error.rule.reach == "device":
+        return False
+    else:
+        decisive = error.rule.rank in ("cause", "root") and not error.rule.weak
+        minor = not (decisive or error.rule.reach == "run" or "exception" in error.roles)
+    return error.followed_by == "nothing" or (error.followed_by == "output" and not minor)
+
+
+def _is_weak(rule: Rule) -> bool:
+    """Return whether a rule's message is often harmless, or says little about the cause."""
+    return (
+        rule.weak or rule.rank in ("last-resort", "silent") or (rule.rank == "symptom" and bool(rule.sequel))
+    )
+
+
+def _yields_to_unknown(
+    failure: Failure, unknown: Sequence[UnknownError], lines: Sequence[Line], book: Rulebook
+) -> bool:
+    """Return whether an error that no rule knows is a better account of the log than this failure."""
+    if failure.rule.rank == "root" or "compiler-error" in failure.roles or "verdict" in failure.roles:
+        return False
+    errors = [error for error in unknown if error.role in ("exception", "compiler-error")]
+    if failure.rule.sequel and any(error.at < failure.at and _stopped_at(error) for error in errors):
+        return True
+    later = [error for error in errors if error.at > failure.at]
+    if not later:
+        crashed = any(error.role == "crash" and _stopped_at(error) for error in unknown)
+        return crashed and failure.rule.weak and failure.followed_by == "progress"
+    if failure.rule.reach == "device":  # a program that lost its GPU goes on, until something needs one
+        return _stopped_at(later[0]) and not book.find("<gpu>", lines[later[0].at].text)
+    if failure.followed_by == "progress" and _stopped_at(later[0]):
+        return True
+    return _is_weak(failure.rule) and not _is_chained(failure.at, lines, book)
+
+
+def _is_chained(at: int, lines: Sequence[Line], book: Rulebook) -> bool:
+    """Return whether the next exception was raised from this line's, and so belongs to it."""
+    message = window(lines, at, 0, _MESSAGE_LINES).partition(b"Traceback (")[0]
+    return book.find("<chained>", message) is not None
+
+
+def _diagnosis(failure: Failure, everything: Standing, lines: Sequence[Line], book: Rulebook) -> Diagnosis:
+    rule, line = failure.rule, lines[failure.at]
+    surroundings = window(lines, failure.at, NEAR_LINES, NEAR_LINES)
+    if rule.ends_job:
+        additions = _earlier_problem(everything, failure.at, lines)
+    else:
+        additions = [
+            sequel for sequel in _sequels(everything, failure.at) if sequel != book.sequels.get(rule.sequel)
+        ]
     return Diagnosis(
         kind=rule.kind,
         retry=rule.retry,
-        cause=details.fill(rule.cause, line.text, surroundings),
+        cause=" ".join([details.fill(rule.cause, line.text, surroundings), *additions]),
         fix=details.fill(rule.fix, line.text, surroundings),
-        line=_shown(line.text, rule, book),
+        line=_shown(line.text, book.find("|".join(rule.lines), line.text) or (0, 0)),
         line_number=line.number,
         unreachable=rule.unreachable,
     )
 
 
-def _excerpt(blocks: Iterable[Block], book: Rulebook) -> list[_Line]:
-    """Return the blocks where each rule or mark last occurs, their neighbours, and the end of the log.
-
-    Later lines take precedence over earlier ones, so the rest of the log is not kept or split into lines.
-    """
-    entries = list(enumerate(book.entries))
-    lasting = {place for place, entry in entries if isinstance(entry, Rule) and entry.reach != "attempt"}
-    noise = {place for place, entry in entries if isinstance(entry, Mark) and entry.role in _NOISE}
-    latest: dict[int, list[Block]] = {}
-    latest_in_earnest: dict[int, list[Block]] = {}  # keeps a warning from displacing an identical error
-    around: list[Block] = []
-    for block in blocks:
-        around.append(block)
-        around = around[-2:]
-        hits = book.scan(block.text)
-        latest |= dict.fromkeys(hits, around)
-        if lasting.intersection(hits):
-            for line_hits in filter(noise.isdisjoint, map(book.scan, set(block.text.splitlines()))):
-                latest_in_earnest |= dict.fromkeys(line_hits, around)
-    kept = sorted(set(around).union(*latest.values(), *latest_in_earnest.values()))
-    return [
-        _Line(number, part)
-        for block in kept
-        for number, text in enumerate(block.text.split(b"\n"), block.first_line)
-        for part in text.split(b"\r")
-        if part.strip()
-    ]
+def _sequels(everything: Standing, at: int) -> list[str]:
+    """Return the sentences that say what followed a line, in the log's order."""
+    return list(dict.fromkeys(sequel for index, sequel in reversed(everything.sequels) if index > at))
 
 
-def _status(lines: Sequence[_Line], book: Rulebook) -> Iterator[tuple[Rule, int]]:
-    """Yield the failures that were not recovered from, with their index in `lines`, last line first."""
-    ended_by_task: dict[bytes, set[Reach]] = collections.defaultdict(set)
-    tried: set[int] = set()
-    index_missed = False
-    for at in reversed(range(len(lines))):
-        line = lines[at]
-        hits = {
-            place: entry
-            for place in book.scan(line.text)
-            if not ((entry := book.entries[place]).unless and book.find(entry.unless, line.text))
-        }
-        if not hits:
-            continue
-        marks = [entry for entry in hits.values() if isinstance(entry, Mark)]
-        # One task's progress says nothing about another task's failure.
-        task = label[0] if (label := _TASK_LABEL.match(line.text)) else b""
-        ended_by_task[task].update(*(mark.ends for mark in marks))
-        ended = ended_by_task[task] | ended_by_task[b""]
-        if not task and lines[-1].number - line.number > _ATTEMPT_LINES:
-            ended.add("attempt")
-        roles = {mark.role for mark in marks}
-        stands = "verdict" in roles and "run" not in ended
-        # pip and apt only warn when they give up on an index, and then report the package as missing.
-        stands |= index_missed and "lost-index" in roles and "index" not in ended
-        for place, rule in hits.items():
-            if isinstance(rule, Mark) or place in tried or "quote" in roles:
-                continue
-            if not stands and (rule.reach in ended or ("warning" in roles and not rule.in_warnings)):
-                continue
-            tried.add(place)
-            if _in_context(rule, lines, at, book):
-                index_missed |= rule.needs_index
-                yield rule, at
+def _earlier_problem(everything: Standing, at: int, lines: Sequence[Line]) -> list[str]:
+    """Point to the strongest failure that was passed over, in case it matters after all."""
+    earlier = [failure for failure in everything.failures if failure.at < at and not failure.rule.sequel]
+    if not earlier:
+        return []
+    failure = _strongest(earlier)
+    number = lines[failure.at].number
+    return [f"Line {number} shows an earlier problem ({failure.rule.kind}), which may be unrelated."]
 
 
-def _in_context(rule: Rule, lines: Sequence[_Line], at: int, book: Rulebook) -> bool:
-    def occurs(pattern: str, before: int, beyond: int) -> bool:
-        return book.find(pattern, _window(lines, at, before, beyond)) is not None
-
-    return (
-        (not rule.after or occurs(rule.after, _AFTER_LINES, 0))
-        and (not rule.near or occurs(rule.near, _NEAR_LINES, _NEAR_LINES))
-        and not (rule.not_near and occurs(rule.not_near, _NEAR_LINES, _NEAR_LINES))
-    )
-
-
-def _window(lines: Sequence[_Line], at: int, before: int, beyond: int) -> bytes:
-    return b"\n".join(line.text for line in lines[max(at - before, 0) : at + beyond + 1])
-
-
-def _shown(text: bytes, rule: Rule, book: Rulebook) -> str:
+def _shown(text: bytes, match: tuple[int, int]) -> str:
     """Shorten a very long line to the text around the match.
 
     It is cut only between words, because half of a secret cannot be redacted.
     """
-    start, end = book.find("|".join(rule.lines), text) or (0, 0)
+    start, end = match
     first, last = start - _SHOWN_BYTES, min(end, start + _SHOWN_BYTES) + _SHOWN_BYTES
     if last < len(text):
         text = text[: max(text.rfind(b" ", start, last), min(end, last))] + b" ..."

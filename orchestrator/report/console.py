@@ -62,7 +62,9 @@ def show_messages(*, warnings: Iterable[str] = (), notes: Iterable[str] = ()) ->
 def show_error(error: OrchError, subject: str = "") -> None:
     print_err(Host.current().redact(f"{subject}: {error}" if subject else str(error)), "error")
     if isinstance(error, CommandError):
-        for line in error.output[-10:]:
+        from orchestrator.diagnose.retry import telling_lines
+
+        for line in telling_lines(error, 10):
             print_out(Host.current().redact(line), indent=2, stream=sys.stderr)
     if error.fix:
         print_out(error.fix, "fix", indent=2, stream=sys.stderr)

@@ -61,3 +61,24 @@ def test_a_download_that_was_retried_does_not_explain_a_later_failure(shell, tmp
         lines = output_of([*shell, script], tmp_path)
     assert any("503" in line for line in lines)
     assert diagnose(lines) is None
+
+
+def test_a_source_package_that_does_not_compile(tmp_path):
+    need("gcc")
+    source = tmp_path / "kit"
+    source.mkdir()
+    (source / "kit.c").write_text("int f(void) { return first; }\nint g(void) { return second; }\n")
+    (source / "pyproject.toml").write_text(
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+        '[project]\nname = "kit"\nversion = "1"\n'
+    )
+    (source / "backend.py").write_text(
+        "import subprocess\n"
+        "def build_wheel(*arguments, **options):\n"
+        "    subprocess.run(['gcc', '-c', 'kit.c'], check=True)\n"
+    )
+    install = [uv.find_uv_bin(), "pip", "install", "--offline", "--python", sys.executable]
+    diagnosis = diagnose(output_of([*install, "--target", "out", "./kit"], tmp_path))
+    assert diagnosis.kind == "compile-failed"
+    assert diagnosis.line.startswith("kit.c:1:")
+    assert "source of kit" in diagnosis.cause

@@ -11,7 +11,15 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.diagnose import details, diagnose, diagnose_stream, is_unreachable, rulebook
+from orchestrator.diagnose import (
+    Diagnosis,
+    details,
+    diagnose,
+    examine,
+    examine_stream,
+    is_unreachable,
+    rulebook,
+)
 from orchestrator.diagnose.reading import BLOCK_BYTES
 
 ROOT = Path(__file__).parents[3]
@@ -20,10 +28,10 @@ SAMPLES = {
     for path in sorted((ROOT / "tests/data/logs").glob("*.toml"))
     for name, sample in tomllib.loads(path.read_text("utf-8")).items()
 }
-# held-out.jsonl is only scored, by bench/explain_accuracy.py, so that no rule is written to fit it.
+# The held-out files are only scored, by bench/explain_accuracy.py, so that no rule is written to fit them.
 CASES = {
     f"{name}/{case['id']}": case
-    for name in ("development", "jobs", "written")
+    for name in ("clusters", "development", "jobs", "noisy", "written")
     for case in map(json.loads, (ROOT / f"tests/data/logs/{name}.jsonl").read_bytes().splitlines())
 }
 grade = runpy.run_path(str(ROOT / "bench/explain_accuracy.py"))["grade"]
@@ -42,7 +50,7 @@ def label(sample):
 
 
 def read(data):
-    return diagnose_stream(io.BytesIO(data))
+    return examine_stream(io.BytesIO(data))
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -60,10 +68,10 @@ def test_sample(name):
 def test_case(name):
     case = CASES[name]
     for prefix in ("", "[rank3]: "):
-        found = diagnose(prefix + line for line in case["log"].split("\n"))
+        found = examine(prefix + line for line in case["log"].split("\n"))
         assert grade(case, found) == "right", found
     # The same message means a busy GPU, where a retry is of no use, or a faulty one.
-    if found and "retry" in case and name != "development/gpu-unavailable-bad-node":
+    if isinstance(found, Diagnosis) and "retry" in case and name != "development/gpu-unavailable-bad-node":
         assert found.retry == case["retry"]
 
 
@@ -80,6 +88,13 @@ def test_case(name):
 )
 def test_grading(log, kind, names, result):
     assert grade({"kind": kind, "names": names}, diagnose([log])) == result
+
+
+def test_grading_checks_the_line_that_is_shown():
+    answer = examine(["ValueError: no samples"])
+    assert grade({"kind": None, "names": [], "shows": "no samples"}, answer) == "right"
+    assert grade({"kind": None, "names": [], "shows": "no labels"}, answer) == "vague"
+    assert grade({"kind": "disk-full", "names": []}, answer) == "silent"
 
 
 def test_a_name_that_the_log_lacks_is_replaced_or_its_sentence_is_omitted():

@@ -1,6 +1,7 @@
 """Tests `orch explain` as a user runs it."""
 
 import gzip
+import json
 import re
 from pathlib import Path
 
@@ -36,9 +37,15 @@ def test_the_manuals_example(orch):
 
 
 def test_it_says_when_it_does_not_know(orch):
-    log = "make: *** [all] Error 2\n"
-    assert "No known error" in orch("explain", "-", input=log).stdout
-    assert orch("explain", "-", "--json", input=log).results == []
+    assert "No known error" in orch("explain", "-", input="All done.\n").stdout
+    log = "Loading\nValueError: bad key t0k3n-value\nsrun: error: n1: task 0: Exited with exit code 1\n"
+    secret = {"HUB_TOKEN": "t0k3n-value"}
+    shown = orch("explain", "-", input=log, env=secret).stdout
+    assert "does not know" in shown
+    assert "line 2: ValueError: bad key ***" in shown
+    document = json.loads(orch("explain", "-", "--json", input=log, env=secret).stdout)
+    assert document["results"] == []
+    assert document["unexplained"] == {"line": "ValueError: bad key ***", "line_number": 2, "note": ""}
 
 
 @pytest.mark.parametrize(
