@@ -19,6 +19,8 @@ _OTHER_TASKS_STEPS = 3  # the other tasks can finish a step or two before they w
 _REPETITIONS = 5  # this many lines that differ only in their numbers are a program's own progress report
 _TASK_LABEL = re.compile(rb" *\d+: ")  # srun --label
 _RANK_LABELS = re.compile(rb"\A(?: *\d+: |\[[a-z]*[\d,]+\](?:<std...>)?: ?)*")
+_BAR_POSITION = re.compile(rb"\| *(\d+)/\d+ \[")
+_SOURCE_INDENT = b"    "  # of a traceback's source lines
 _NUMBER = re.compile(rb" *\d+")
 _WORD = re.compile(rb"[A-Za-z]{2}")
 
@@ -63,14 +65,20 @@ class _Activity:
     def __init__(self) -> None:
         self._steps: collections.Counter[bytes] = collections.Counter()  # by task
         self._lines_by_shape: dict[bytes, set[bytes]] = collections.defaultdict(set)
+        self._bar_positions: set[bytes] = set()
         self._repeats = False
 
     def add(self, text: bytes, task: bytes, roles: Set[Role]) -> None:
         if self._repeats or roles & _NOT_OUTPUT:
             return
-        if "progress" in roles:
-            self._steps[task] += 1
         message = _RANK_LABELS.sub(b"", text)
+        if bar := _BAR_POSITION.search(message):
+            # A bar is drawn once more when its program fails, so only one that moves shows progress.
+            self._bar_positions.add(bar[1])
+            self._repeats = len(self._bar_positions) > _OTHER_TASKS_STEPS
+            return
+        if "progress" in roles and not message.startswith(_SOURCE_INDENT):
+            self._steps[task] += 1
         if _WORD.search(message) and not message[:1].isspace():
             similar = self._lines_by_shape[_NUMBER.sub(b"", message)]
             similar.add(message)

@@ -46,7 +46,8 @@ def decide(blocks: Iterable[Block]) -> Diagnosis | Unexplained | None:
     failures = [
         failure
         for failure in candidates.failures
-        if not _yields_to_unknown(failure, candidates.unknown, lines, book)
+        if not _yields_to_known(failure, candidates.failures)
+        and not _yields_to_unknown(failure, candidates.unknown, lines, book)
     ]
     if failures:
         return _diagnosis(_strongest(failures), everything, lines, book)
@@ -71,9 +72,9 @@ def _how_telling(error: UnknownError) -> tuple[bool, int]:
 
 
 def _before_the_end(everything: Standing) -> Standing:
-    """If the scheduler ended the job, keep only the errors at which the job had stopped by then.
+    """If the scheduler ended the job, keep only the errors with no progress after them.
 
-    The ending is itself the answer only if there are none.
+    The ending is itself the answer unless the job had stopped at one of them.
     """
     endings = [failure for failure in everything.failures if failure.rule.ends_job]
     if not endings:
@@ -95,13 +96,13 @@ def _before_the_end(everything: Standing) -> Standing:
     failures = [
         failure
         for failure in others
-        if (failure.at < end or failure.rule.rank == "root") and _stopped_at(failure)
+        if (failure.at < end or failure.rule.rank == "root") and failure.followed_by != "progress"
     ]
     unknown = [error for error in everything.unknown if error.at < end and _stopped_at(error)]
     if last.rule.retry:  # the other ranks can notice a lost node before Slurm does
         failures = [failure for failure in failures if not failure.rule.sequel]
         unknown = [error for error in unknown if error.role == "exception"]
-    if failures or unknown:
+    if unknown or any(map(_stopped_at, failures)):
         return Standing(failures=failures, unknown=unknown)
     return Standing(failures=[last])
 
@@ -123,6 +124,18 @@ def _is_weak(rule: Rule) -> bool:
     return (
         rule.weak or rule.rank in ("last-resort", "silent") or (rule.rank == "symptom" and bool(rule.sequel))
     )
+
+
+def _yields_to_known(failure: Failure, failures: Sequence[Failure]) -> bool:
+    """Return whether a message that is often harmless came before a failure that stopped the program."""
+    if not failure.rule.weak:
+        return False
+    later = [other for other in failures if other.at > failure.at and _stopped_at(other)]
+    if failure.followed_by == "progress":
+        return bool(later)
+    if "exception" in failure.roles:
+        return False
+    return any("exception" in other.roles and "crash" not in other.roles for other in later)
 
 
 def _yields_to_unknown(

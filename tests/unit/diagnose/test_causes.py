@@ -23,6 +23,7 @@ NO_MODULE = "ModuleNotFoundError: No module named 'apex'"
 NO_COMMAND = "job.sh: line 3: nvidia-smi: command not found"
 ON_CPU = "WARNING: A CUDA-enabled jaxlib is not installed. Falling back to cpu."
 STEPS = [f"step {step} | loss 0.{step}" for step in range(1, 4)]
+BARS = [f"Training:  {n}%|#     | {n}/100 [10:00<15:00, loss=0.{n}]" for n in range(10, 15)]
 FRAMES = [f"frame #{n}: c10d::run() + 0x{n} (0x7f00aa{n}0 in libtorch.so)" for n in range(30)]
 C_ERRORS = ["src/a.c:7:3: error: no member named 'ob_digit'", "src/a.c:9:1: error: expected ';'"]
 
@@ -49,6 +50,9 @@ def task(number, lines):
         ([OOM, "Epoch 1/10", LIMIT], "gpu-oom", "time limit"),
         ([*task(1, traceback(OOM)), *task(0, STEPS[:1]), LIMIT], "gpu-oom", "time limit"),
         ([OOM, *[f"Waiting for rank 1 ({n} s)" for n in range(5000)], LIMIT], "gpu-oom", "time limit"),
+        ([*BARS, *traceback(OOM), BARS[-1], "wandb:  epoch 3", LIMIT], "gpu-oom", "time limit"),
+        ([OOM, "    labels = batch[1]", PEER_LOST, LIMIT], "gpu-oom", "time limit"),
+        ([NO_COMMAND, "Giving up", "ERROR: no GPU list", LIMIT], "command-not-found", "time limit"),
         ([*STEPS, WATCHDOG, LIMIT], "collective-timeout", "time limit"),
         ([NO_COMMAND, LIMIT], "command-not-found", "time limit"),
         ([LIMIT, "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0"], "job-oom", ""),
@@ -68,7 +72,7 @@ def test_an_error_with_no_progress_after_it_is_the_cause(log, kind, addition):
     [
         [OOM, "Halving the batch size", *STEPS, LIMIT],
         [*traceback(UNKNOWN), *[f"solved cell {n} in 0.{n} s" for n in range(5)], LIMIT],
-        [*traceback(UNKNOWN), " 40%|####  | 400/1000 [10:00<15:00]", LIMIT],
+        [*traceback(UNKNOWN), "\r".join(BARS), LIMIT],
         [*task(1, traceback(OOM)), *task(0, STEPS), LIMIT],
         [NO_COMMAND, "Reading the mesh", LIMIT],
         ["ERROR: no font cache", "Reading the mesh", LIMIT],
@@ -163,6 +167,13 @@ def test_other_errors_stop_a_job_too(line):
 )
 def test_an_exception_that_follows_from_a_known_failure_does_not_hide_it(log, kind):
     assert diagnose(log).kind == kind
+
+
+def test_a_harmless_message_gives_way_to_a_known_failure_of_lower_rank():
+    harmless = "Fontconfig: /var/cache/fontconfig: Read-only file system"
+    assert diagnose([harmless]).kind == "cache-not-writable"
+    assert diagnose([harmless, *traceback(NO_MODULE)]).kind == "module-not-found"
+    assert diagnose([NO_COMMAND, *STEPS, WATCHDOG]).kind == "collective-timeout"
 
 
 def test_an_exception_of_an_earlier_step_is_not_shown():
