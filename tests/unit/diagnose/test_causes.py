@@ -245,6 +245,7 @@ FULL = "OSError: [Errno 28] No space left on device"
         ([EXECSTACK.format("libamdhip64.so.5")], "executable-stack", "ROCm 6.1", "patchelf"),
         ([EXECSTACK.format("libonnx.so.1")], "executable-stack", "libonnx.so.1", "ROCm"),
         (["#7 91.2 /bin/sh: line 1: 88 Killed pip install torch"], "build-oom", "Docker", "sbatch"),
+        (["  1) gcc/11.2.0 => gcc/12.3.0", "Killed"], "job-oom", "sbatch --mem", "make -j"),
         (['"OOMKilled": true'], "job-oom", "Docker", "sbatch"),
         (["srun: error: n1: task 0: Out Of Memory"], "job-oom", "sbatch --mem", "Docker"),
         ([FULL, "srun: error: n1: task 0: Exited with exit code 1"], "disk-full", "scratch", "orch clean"),
