@@ -32,6 +32,8 @@ def main() -> None:
     ]
     if not faults:
         parser.error("no fault has such a name")
+    if not options.older and (needing := [fault.name for fault in faults if "OLDER" in fault.script]):
+        parser.error(f"'{needing[0]}' needs --older DIR; docs/validation.md has the command that fills it")
     pairs = [(fault, stack) for fault in faults for stack in fault.stacks]
     trials = []
     with vendor.prepared(options) as setup, ProcessPoolExecutor(options.jobs) as pool:

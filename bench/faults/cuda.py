@@ -1,7 +1,7 @@
 """Tries a fault on this machine's own CUDA stack, in a private overlay. The workload runs on its real GPU.
 
-The overlay's root stands for an image. orch's verdict is the audit of that root, and the suites run in it
-with no GPU device and no driver: the two halves of `orch test --gpu off`.
+The overlay's root stands for an image. orch's verdict is that of `orch test --gpu off`: the audit of that
+root, and the suite and the imports of the user's packages, which run with no GPU device and no driver.
 """
 
 from __future__ import annotations
@@ -27,6 +27,8 @@ WORKLOADS = Path(__file__).with_name("workloads.py")
 SUITES = Path(__file__).parents[2] / "orchestrator/smoke/suites"
 MARK, LIMIT = "RESULT", 240
 CLONE_NEWNS = 0x20000
+# Like the tests, a job starts whichever Python the image's PATH has first.
+PYTHON = ["/bin/sh", "-c", 'exec "$(command -v python || echo python3)" "$@"', "sh"]
 # Each command gets an empty /tmp, which is also its home, so that no compiled kernel is reused.
 ENTER = """
 root=$1 && shift
@@ -37,6 +39,9 @@ exec chroot "$root" "$@"
 WITH_GPU = """
 mount --rbind /dev "$root/dev"
 for driver in $(findmnt -rno TARGET | grep '^/usr/.*nvidia'); do mount --bind "$driver" "$root$driver"; done
+"""
+READ_ONLY = """
+mount -o remount,bind,ro "$root"
 """
 WITHOUT_GPU = """
 mount -t tmpfs dev "$root/dev" && mkdir "$root/dev/shm"
@@ -49,8 +54,6 @@ done
 @contextlib.contextmanager
 def prepared(options: argparse.Namespace) -> Iterator[dict[str, str]]:
     """Moves to a private mount namespace, and yields the variables that the faults' scripts use."""
-    if not options.older:
-        sys.exit("give --older DIR; docs/validation.md has the command that fills it")
     if ctypes.CDLL(None).unshare(CLONE_NEWNS):
         sys.exit("this benchmark needs root, to mount overlays in a namespace of its own")
     subprocess.run(["mount", "--make-rprivate", "/"], check=True)
@@ -61,7 +64,8 @@ def prepared(options: argparse.Namespace) -> Iterator[dict[str, str]]:
         "TARGET": "sm_" + card.split(", ")[1].replace(".", ""),
         "SITE": sysconfig.get_path("purelib"),
         "INCLUDE": sysconfig.get_path("include"),
-        "OLDER": str(options.older.resolve() / "nvidia"),
+        "FILES": str((options.faults or WORKLOADS).resolve().parent),
+        **({"OLDER": str(options.older.resolve() / "nvidia")} if options.older else {}),
     }
 
 
@@ -73,19 +77,46 @@ def trial(places: dict[str, str], fault: Fault, stack: str) -> Trial:
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
     env = {**kept, **shared, "HOME": "/tmp", **fault.env}
-    suite = [sys.executable, str(SUITES / "run.py"), stack, "--vendor=nvidia", f"--target={places['TARGET']}"]
+    libraries = filter(None, (env.get("LD_LIBRARY_PATH"), *_driver_directories(kept)))
+    job_env = {**env, "LD_LIBRARY_PATH": ":".join(libraries)}
+    suite = [*PYTHON, str(SUITES / "run.py"), stack, "--vendor=nvidia", f"--target={places['TARGET']}"]
+    suite.append(f"--mark={MARK}")
     with _overlay() as root:
         script = score.SHELL_FUNCTIONS + Path(__file__).with_name("cuda.sh").read_text() + fault.script
-        _run(root, ["sh", "-ec", script], {**kept, **places}, WITHOUT_GPU).check_returncode()
-        breakage = score.breakage(_run(root, [sys.executable, "-P", str(WORKLOADS), stack], env, WITH_GPU))
-        on_gpu = _failures(_run(root, [*suite, f"--mark={MARK}"], env, WITH_GPU))
-        reported = _failures(_run(root, [*suite, f"--mark={MARK}", "--gpu=off"], env, WITHOUT_GPU))
+        changed = _run(root, ["sh", "-ec", script], {**kept, **places, "HOME": "/root"}, WITHOUT_GPU)
+        if changed.returncode:
+            raise RuntimeError(f"the script of '{fault.name}' failed: {changed.stderr[-2000:]}")
+        breakage = score.breakage(_run(root, _workload(root, fault, stack), job_env, WITH_GPU + READ_ONLY))
+        on_gpu = _failures(_run(root, suite, job_env, WITH_GPU + READ_ONLY))
+        reported = _failures(_run(root, [*suite, "--gpu=off"], env, WITHOUT_GPU + READ_ONLY))
+        if fault.packages and (SUITES / "packages.py").exists():
+            imports = [*PYTHON, str(SUITES / "packages.py"), f"--mark={MARK}", *fault.packages]
+            reported |= _failures(_run(root, imports, env, WITHOUT_GPU + READ_ONLY))
         profile = ImageSpec(versions={stack: ""}, vendor="nvidia", gpus=(places["TARGET"],))
         findings = audit.audit(root, profile=profile, sites=(), host=Host({}), env=env)
     if errors := [finding.message for finding in findings if finding.level == "error"]:
         reported["audit"] = errors[0]
-    computations = [name for name in on_gpu if "/gpu/" in name or name.endswith("/import")]
-    return Trial(fault=fault, stack=stack, breakage=breakage, reported=reported, reported_on_gpu=computations)
+    return Trial(
+        fault=fault,
+        stack=stack,
+        breakage=breakage,
+        reported=reported,
+        warnings=[finding.message for finding in findings if finding.level == "warning"],
+        reported_on_gpu=[name for name in on_gpu if "/gpu/" in name or name.endswith("/import")],
+    )
+
+
+def _driver_directories(machine_env: Mapping[str, str]) -> list[str]:
+    directories = machine_env.get("LD_LIBRARY_PATH", "").split(":")
+    return [directory for directory in directories if Path(directory, "libcuda.so.1").exists()]
+
+
+def _workload(root: Path, fault: Fault, stack: str) -> list[str]:
+    """Return the job's command. The job is a file, because Triton reads a kernel's source."""
+    if not fault.workload:
+        return [*PYTHON, "-P", str(WORKLOADS), stack]
+    (root / "workload.py").write_text(f"{fault.workload}\nprint('finished')\n")
+    return [*PYTHON, "-P", "/workload.py"]
 
 
 @contextlib.contextmanager

@@ -1,4 +1,27 @@
-"""Faults, the outcome of trying one on a stack, and the totals."""
+"""Faults, the outcome of trying one on a stack, and the totals.
+
+A list of faults is a TOML file. Each fault is a table [KIND."NAME"]. The kind `intact` is for harmless
+changes, which must work and pass with no warning. Any other kind is only a heading in the totals.
+
+    stacks    One trial runs for each: jax, pytorch, cupy or numba; for ROCm, the names of images.
+    script    Shell commands that make the change, as root and with no GPU, like an image's `run` steps. For
+              ROCm they change a copy of the ROCm directory, and `in_image` changes the image.
+    env       Variables, like an image's `env`. Values are literal. For CUDA, PATH and LD_LIBRARY_PATH replace
+              the machine's, and the driver's directory is appended to LD_LIBRARY_PATH as an engine does.
+    workload  CUDA only. The user's job, as Python text. It must raise an exception if the job fails, computes
+              a wrong result or runs on the CPU. The default is the stack's function in workloads.py.
+    packages  CUDA only. The distributions that the user would have named under `pip` or `projects`.
+
+A CUDA script can use the shell functions below and in cuda.sh, and these variables: $SITE is site-packages,
+$INCLUDE holds Python.h, $TARGET is the GPU's architecture, such as sm_90, $FILES is the list's directory,
+and $OLDER holds wheels of CUDA 11 if --older is given. /tmp is emptied after the script. The workload and the
+tests see the root read-only, as in a SIF, with an empty /tmp that is also their home.
+
+    [compiled."a kernel for another GPU"]
+    stacks = ["pytorch"]
+    script = "mkdir $SITE/ripple && cp $FILES/for_sm_100.so $SITE/ripple/k.so"
+    workload = "import ctypes, ripple; assert ctypes.CDLL(ripple.__path__[0] + '/k.so').launch() == 0"
+"""
 
 from __future__ import annotations
 
@@ -28,11 +51,13 @@ cut_short() {
 @dataclass(frozen=True, kw_only=True)
 class Fault:
     name: str
-    kind: str  # removed, truncated, wrong release, shadowed, wrong variable, or intact
+    kind: str  # INTACT, or a heading such as "removed"
     stacks: Sequence[str]
     script: str = ""  # changes the GPU libraries
     in_image: str = ""  # changes the image, where that is separate from the libraries
     env: Mapping[str, str] = field(default_factory=dict)
+    workload: str = ""
+    packages: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,13 +66,14 @@ class Trial:
     stack: str
     breakage: str  # why the workload failed; "" if it ran correctly on the GPU
     reported: Mapping[str, str]  # the checks that failed without a GPU, with their details
+    warnings: Sequence[str] = ()  # the audit's
     reported_on_gpu: Sequence[str] | None = None  # the GPU checks that failed, where they were run
 
     @property
     def outcome(self) -> str:
         if self.breakage:
-            return "caught" if self.reported else "MISSED"
-        return "flagged" if self.reported else "harmless"
+            return "caught" if self.reported else "warned" if self.warnings else "MISSED"
+        return "flagged" if self.reported or self.warnings else "harmless"
 
     def __str__(self) -> str:
         lines = [f"{self.outcome:8} {self.stack:13} {self.fault.kind}: {self.fault.name}"]
@@ -55,6 +81,7 @@ class Trial:
         lines += [
             f"    {name}: {detail.splitlines()[0]}" for name, detail in list(self.reported.items())[-3:]
         ]
+        lines += [f"    warning: {warning}" for warning in self.warnings[:3]]
         if self.reported_on_gpu is not None and (self.breakage or self.reported_on_gpu):
             lines.append(f"    GPU checks that failed: {', '.join(self.reported_on_gpu) or 'NONE'}")
         return "\n".join(line[:240] for line in lines)
@@ -66,7 +93,7 @@ def read(path: Path) -> list[Fault]:
 
 
 def breakage(done: subprocess.CompletedProcess[str]) -> str:
-    """Returns why a run of workloads.py failed, or "" if it did not."""
+    """Returns why a workload failed, or "" if it did not."""
     if done.returncode == 0 and done.stdout.endswith("finished\n"):
         return ""
     step, said = (next(reversed(text.strip().splitlines()), "") for text in (done.stdout, done.stderr))
@@ -99,6 +126,7 @@ def report(trials: Sequence[Trial]) -> bool:
     clean = sum(trial.outcome == "harmless" for trial in intact)
     print(f"\n{len({trial.fault.name for trial in broken})} different faults broke a workload")
     print(f"caught without a GPU: {caught} of {len(broken)}")
+    print(f"only warned about: {sum(trial.outcome == 'warned' for trial in broken)}")
     if on_gpu := [bool(trial.reported_on_gpu) for trial in broken if trial.reported_on_gpu is not None]:
         print(f"caught by the GPU checks: {sum(on_gpu)} of {len(on_gpu)}")
     print(f"reported although the workload ran: {sum(trial.outcome == 'flagged' for trial in injected)}")
