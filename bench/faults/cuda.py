@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import ctypes
+import importlib.metadata
 import os
 import subprocess
 import sys
@@ -17,11 +18,15 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from bench.faults import score
 from bench.faults.score import Fault, Trial
 from orchestrator import audit
 from orchestrator.host.machine import Host
 from orchestrator.model.artifact import ImageSpec
+from orchestrator.model.package_labels import RequestedPackages
+from orchestrator.smoke import started
 
 WORKLOADS = Path(__file__).with_name("workloads.py")
 SUITES = Path(__file__).parents[2] / "orchestrator/smoke/suites"
@@ -93,7 +98,16 @@ def trial(places: dict[str, str], fault: Fault, stack: str) -> Trial:
             imports = [*PYTHON, str(SUITES / "packages.py"), f"--mark={MARK}", *fault.packages]
             reported |= _failures(_run(root, imports, env, WITHOUT_GPU + READ_ONLY))
         profile = ImageSpec(versions={stack: ""}, vendor="nvidia", gpus=(places["TARGET"],))
-        findings = audit.audit(root, profile=profile, sites=(), host=Host({}), env=env)
+        start = _run(root, [*PYTHON, "-c", started.PROGRAM], env, WITHOUT_GPU + READ_ONLY)
+        findings = audit.audit(
+            root,
+            profile=profile,
+            sites=(),
+            host=Host({}),
+            env=env,
+            provenance=_provenance(fault),
+            started=started.variables(start.stdout.splitlines()),
+        )
     if errors := [finding.message for finding in findings if finding.level == "error"]:
         reported["audit"] = errors[0]
     return Trial(
@@ -104,6 +118,14 @@ def trial(places: dict[str, str], fault: Fault, stack: str) -> Trial:
         warnings=[finding.message for finding in findings if finding.level == "warning"],
         reported_on_gpu=[name for name in on_gpu if "/gpu/" in name or name.endswith("/import")],
     )
+
+
+def _provenance(fault: Fault) -> audit.Provenance:
+    """Treat the machine's packages as the image's base."""
+    installed = importlib.metadata.distributions(path=[sysconfig.get_path("purelib")])
+    versions = {str(canonicalize_name(package.name)): package.version for package in installed}
+    requested = RequestedPackages(names=tuple(map(canonicalize_name, fault.packages)))
+    return audit.Provenance(requested=requested, locked=versions, in_base=versions)
 
 
 def _driver_directories(machine_env: Mapping[str, str]) -> list[str]:

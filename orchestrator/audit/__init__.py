@@ -12,12 +12,13 @@ from orchestrator.audit.image import audited_image, detection
 from orchestrator.audit.image.audited_image import opened
 from orchestrator.audit.image.frameworks import auditable
 from orchestrator.audit.image.needs import with_needs
+from orchestrator.audit.image.provenance import Provenance
 from orchestrator.host.machine import Host
 from orchestrator.model.artifact import ImageSpec
 from orchestrator.model.findings import Finding
 from orchestrator.sites import Site
 
-__all__ = ["audit", "detect", "opened", "unaudited"]
+__all__ = ["Provenance", "audit", "detect", "labels_of", "opened", "unaudited"]
 
 _DEFINITION = "/.singularity.d/Singularity"
 _LEVELS = ("error", "warning", "info")
@@ -33,6 +34,12 @@ def detect(path: Path, host: Host, *, needs: bool = False) -> ImageSpec:
         found = detection.of(audited)
         spec = detection.image_spec(found, audited_image.labels(tree))
         return with_needs(spec, found, audited.machine) if needs else spec
+
+
+def labels_of(path: Path) -> Mapping[str, str]:
+    """Return the labels of a SIF."""
+    with opened(path) as tree:
+        return audited_image.all_labels(tree)
 
 
 def unaudited(profile: ImageSpec) -> list[str]:
@@ -51,13 +58,16 @@ def audit(
     gpus: Sequence[str] = (),
     rocm: Path | None = None,
     find_rocm: bool = True,
+    provenance: Provenance | None = None,
+    started: Mapping[str, str] | None = None,
 ) -> tuple[Finding, ...]:
     """Audit a SIF or a directory, and return the findings with errors first.
 
     `profile` gives the intended contents; if it is None, they are detected. `env` replaces the variables that
     the image's scripts set. The targets are `gpus`, or else the profile's GPUs, or else the sites'. `rocm` is
     the ROCm directory to bind; with `find_rocm`, an image that needs one gets the host's installation of
-    that release, if there is one.
+    that release, if there is one. `provenance` tells where the packages came from; by default only the
+    image's labels do. `started` holds the variables that the image's Python was seen to set as it starts.
     """
     with opened(path) as tree:
         labels = audited_image.labels(tree)
@@ -74,6 +84,8 @@ def audit(
             is_stated=profile is not None or "id" in labels,
             sites=sites,
             absent_rocm=None if rocm else release,
+            provenance=provenance or Provenance.of(audited_image.all_labels(tree), None, ""),
+            started=started or {},
         )
         findings = dict.fromkeys(checks.check(audited, found, audit_target, host))
         if not audit_target.is_stated and (definition := tree.text(_DEFINITION)):

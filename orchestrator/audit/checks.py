@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator import facts
 from orchestrator.audit.image import startup
 from orchestrator.audit.image.audited_image import AuditedImage
 from orchestrator.audit.image.detection import ImageContents
+from orchestrator.audit.image.distributions import Installed
 from orchestrator.audit.image.frameworks import Framework, auditable
+from orchestrator.audit.image.provenance import Provenance
+from orchestrator.audit.image.startup import Process
 from orchestrator.audit.rules import (
     compilers,
     dependencies,
+    driver,
+    environment,
     executable_stack,
+    extensions,
+    gpu_programs,
     libraries,
     machines,
     releases,
+    settings,
     targets,
 )
-from orchestrator.facts.switches import switched_off
+from orchestrator.errors import Where
+from orchestrator.facts.switches import GpuUse
 from orchestrator.host.machine import Host
 from orchestrator.model.artifact import ImageSpec
 from orchestrator.model.findings import Finding
@@ -27,6 +36,7 @@ from orchestrator.sites import Site
 
 # Findings depend on the values of these variables.
 _DECISIVE = ("LD_LIBRARY_PATH", "XLA_FLAGS", "ROCM_PATH", "LLVM_PATH", "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT")
+_MAX_PACKAGE_STEPS = 40_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +45,8 @@ class AuditTarget:
     is_stated: bool  # the profile was declared by the image's author, not detected
     sites: Sequence[Site]
     absent_rocm: str | None  # the ROCm release to be bound at run time, if this host lacks it
+    provenance: Provenance
+    started: Mapping[str, str]  # the variables that Python sets as it starts
 
     @property
     def frameworks(self) -> list[str]:
@@ -45,12 +57,54 @@ def check(subject: AuditedImage, contents: ImageContents, aim: AuditTarget, host
     yield from _image(subject, aim, host)
     yield from _contents(contents, aim)
     named = [each for each in contents.frameworks if each.name in aim.frameworks or not aim.frameworks]
+    processes = []
     for framework in contents.frameworks:
         # A framework that was installed as a dependency, or a second plugin, does not fail the image.
         twins = [other for other in named if other.name == framework.name]
         is_spare = not twins or (len(twins) > 1 and framework.vendor != aim.profile.vendor)
-        for finding in _framework(framework, subject, aim):
+        process = startup.load(framework, subject.machine) if _is_for_gpu(framework, aim) else None
+        for finding in _framework(framework, process, aim):
             yield replace(finding, level="warning") if is_spare and finding.level == "error" else finding
+        if process and not is_spare and framework.vendor == aim.profile.vendor:
+            processes.append(process)
+    yield from _whole_environment(subject, contents, processes, aim)
+
+
+def _whole_environment(
+    audited: AuditedImage, contents: ImageContents, processes: Sequence[Process], aim: AuditTarget
+) -> Iterator[Finding]:
+    """Check everything beside the frameworks. `processes` are those of the frameworks that use the GPU."""
+    profile, python = aim.profile, contents.python
+    gpus = extensions.Gpus(profile.vendor, profile.gpus, aim.absent_rocm)
+    uses_gpu = bool(processes)
+    if python:
+        # Reading every package takes far more steps than following a framework's search paths.
+        python = replace(python, tree=python.tree.limited(_MAX_PACKAGE_STEPS, Where(python.prefix)))
+        installed = Installed(python, audited.machine)
+        yield from environment.check_requirements(installed, aim.provenance)
+        yield from environment.check_shared_files(installed, aim.provenance)
+        packages = extensions.Packages(installed, contents.frameworks, gpus, aim.provenance)
+        yield from packages.check()
+        uses_gpu = uses_gpu or (gpus.vendor is not None and packages.has_gpu_user())
+    if audited.is_image and profile.vendor:
+        programs = gpu_programs.Programs(audited, python, gpus)
+        yield from programs.check(level="error" if aim.is_stated else "warning")
+        uses_gpu = uses_gpu or programs.has_gpu_user()
+    if python and profile.vendor and uses_gpu:
+        frameworks = [process.framework.name for process in processes]
+        sites = [*profile.sites, *(site.name for site in aim.sites)]
+        use = GpuUse(frameworks=frameworks, vendor=profile.vendor, gpus=profile.gpus, sites=sites)
+        yield from settings.check(audited, python, use, aim.started)
+        if profile.vendor == "nvidia":
+            yield from driver.check(audited, python, processes)
+    # A framework that should use the GPU and cannot has its own finding.
+    has_framework = aim.frameworks or any(framework.is_for_gpu for framework in contents.frameworks)
+    if profile.gpus and not (uses_gpu or has_framework):
+        yield Finding(
+            level="warning",
+            message=f"nothing in the image can use {' or '.join(map(facts.gpu_title, profile.gpus))}",
+            fix="install a package that is built for it; for a CPU-only image, remove 'gpus' and 'sites'",
+        )
 
 
 def _image(audited: AuditedImage, audit_target: AuditTarget, host: Host) -> Iterator[Finding]:
@@ -84,8 +138,9 @@ def _contents(contents: ImageContents, audit_target: AuditTarget) -> Iterator[Fi
             )
     if not (found or audit_target.frameworks):
         *others, last = (facts.axes()[name].title for name in auditable())
-        message = f"no {', '.join(others)} or {last} was found {where}, so no GPU code was checked"
-        yield Finding(level="info" if audit_target.is_stated else "warning", message=message)
+        message = f"no {', '.join(others)} or {last} was found {where}"
+        is_expected = audit_target.is_stated or audit_target.profile.gpus
+        yield Finding(level="info" if is_expected else "warning", message=message)
     for other in contents.elsewhere:
         message = f"{other.title} in {other.python.prefix} was not audited: only the one {where} was"
         yield Finding(level="warning", message=message, fix="put the environment that jobs use first on PATH")
@@ -96,21 +151,23 @@ def _contents(contents: ImageContents, audit_target: AuditTarget) -> Iterator[Fi
                 yield Finding(level="warning", message=message)
 
 
-def _framework(framework: Framework, audited: AuditedImage, audit_target: AuditTarget) -> Iterator[Finding]:
-    yield from dependencies.check_numpy(framework)
+def _is_for_gpu(framework: Framework, audit_target: AuditTarget) -> bool:
     is_named = framework.name in audit_target.frameworks
-    if not (
-        framework.is_for_gpu
-        or (is_named and framework.build and framework.vendor == audit_target.profile.vendor)
-    ):
-        if is_named or not framework.build:
+    return framework.is_for_gpu or (
+        is_named and bool(framework.build) and framework.vendor == audit_target.profile.vendor
+    )
+
+
+def _framework(framework: Framework, process: Process | None, audit_target: AuditTarget) -> Iterator[Finding]:
+    """Check a framework. `process` is None if it is not for a GPU."""
+    yield from dependencies.check_numpy(framework)
+    if process is None:
+        if framework.name in audit_target.frameworks or not framework.build:
             yield _cpu_only(framework, audit_target)
         return
-    process = startup.load(framework, audited.machine)
     yield from libraries.check(process, absent_rocm=audit_target.absent_rocm)
     yield from executable_stack.check(process, absent_rocm=audit_target.absent_rocm)
     yield from releases.check(process)
-    yield from _variables(framework, audited, audit_target)
     yield from dependencies.check_triton(framework)
     yield from dependencies.check_jax_plugin(framework)
     yield from dependencies.check_cudnn(process)
@@ -118,20 +175,6 @@ def _framework(framework: Framework, audited: AuditedImage, audit_target: AuditT
     yield from targets.check(process, audit_target.profile.gpus)
     for site in audit_target.sites:
         yield from machines.check_driver(process, site)
-
-
-def _variables(framework: Framework, audited: AuditedImage, audit_target: AuditTarget) -> Iterator[Finding]:
-    """Check for variables that disable the GPU.
-
-    For a host environment these are only warnings, because a job's variables may differ from the current
-    shell's.
-    """
-    variables, vendor = framework.python.variables, framework.vendor
-    for name, finding in (
-        switched_off(variables.values, [framework.name], vendor, audit_target.profile.gpus) if vendor else ()
-    ):
-        is_certain = audited.is_image and name not in variables.doubtful
-        yield finding if is_certain else replace(finding, level="warning")
 
 
 def _cpu_only(framework: Framework, audit_target: AuditTarget) -> Finding:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Annotated
 
+import typer
+
 from orchestrator.cli import options
 from orchestrator.commands.selection import Selector
 from orchestrator.host.machine import Host
@@ -34,9 +36,13 @@ def audit(
     site: options.SiteName = None,
     engine: options.BuiltWith = None,
     as_json: options.Json = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Also show what was found, and the source of each rule.")
+    ] = False,
 ) -> None:
     """Inspect the files of an image or an environment to see whether it can use the target GPUs."""
     from orchestrator.commands.audit import audit
+    from orchestrator.report.checks import shown
 
     host, selector = Host.current(), Selector(select or (), file, settings or (), everything, site)
     names = [word.strip() for text in gpus or () for word in text.split(",") if word.strip()]
@@ -49,5 +55,5 @@ def audit(
     else:
         for report in reports:
             console.print_out(report.id, report.status)
-            console.show_findings(report.findings)
+            console.show_findings(shown(report.findings, verbose=verbose))
     options.exit_if(failed=any(report.status == "error" for report in reports))

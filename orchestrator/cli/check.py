@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Annotated
+
+import typer
 
 from orchestrator.cli import options
 from orchestrator.commands.selection import Selector
@@ -21,9 +24,13 @@ def check(
     everything: options.All = False,
     site: options.SiteName = None,
     as_json: options.Json = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Also show information, and the source of each rule.")
+    ] = False,
 ) -> None:
     """Check that the versions work together and on the site. This needs no network and no engine."""
     from orchestrator.commands.check import check
+    from orchestrator.report.checks import shown
 
     reports = check(Selector(select or (), file, settings or (), everything, site))
     if as_json:
@@ -32,7 +39,7 @@ def check(
             for each in reports
         )
     else:
-        _show({each.variant.id: each.findings for each in reports})
+        _show({each.variant.id: shown(each.findings, verbose=verbose) for each in reports})
     options.exit_if(failed=any(each.status == "error" for each in reports))
 
 

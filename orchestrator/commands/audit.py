@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrator import facts
+from orchestrator.audit import Provenance, labels_of
 from orchestrator.audit import audit as audit_files
 from orchestrator.commands.context import host_and_task
 from orchestrator.commands.selection import Selector, built
@@ -57,7 +58,7 @@ def audit(
     def of_variant(variant: Variant) -> tuple[Finding, ...]:
         if not (artifact := built(variant, engine)):
             return (Finding(level="error", message="it is not built", fix=f"orch build {variant.id}"),)
-        with _contents(artifact, host, task) as (path, env):
+        with _contents(artifact, host, task) as (path, env, labels):
             return audit_files(
                 path,
                 profile=artifact.profile,
@@ -66,6 +67,7 @@ def audit(
                 env=env,
                 gpus=targets or (site.gpus if site else ()),
                 rocm=rocm,
+                provenance=Provenance.of(labels, variant.root, variant.id),
             )
 
     # A path is reported as it was typed, since Path drops a leading "./".
@@ -83,12 +85,15 @@ def _architecture(name: str) -> str:
 
 
 @contextlib.contextmanager
-def _contents(artifact: Artifact, host: Host, task: Task) -> Iterator[tuple[Path, Mapping[str, str] | None]]:
-    """Yield the image's files and variables. A SIF is read in place, so Apptainer need not be installed."""
+def _contents(
+    artifact: Artifact, host: Host, task: Task
+) -> Iterator[tuple[Path, Mapping[str, str] | None, Mapping[str, str]]]:
+    """Yield the image's files, variables and labels. A SIF is read in place, with no need for Apptainer."""
     if artifact.engine == "apptainer":
-        yield Path(artifact.location), None
+        yield Path(artifact.location), None, labels_of(Path(artifact.location))
         return
     from orchestrator.engines.runners import runner_for
 
-    with runner_for(artifact, host, task).contents(task) as exported:
-        yield exported.path, exported.env
+    runner = runner_for(artifact, host, task)
+    with runner.contents(task) as exported:
+        yield exported.path, exported.env, runner.labels()

@@ -1,13 +1,21 @@
-"""Shows the checks of one run of the smoke tests."""
+"""Shows the checks of one run of the smoke tests, and selects the findings that are shown."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 from orchestrator.model.artifact import TestRun
-from orchestrator.model.findings import Check
+from orchestrator.model.findings import Check, Finding
 from orchestrator.report.console import paint, print_out, printable
+
+
+def shown(findings: Sequence[Finding], *, verbose: bool) -> list[Finding]:
+    """Return the findings to print. Only a verbose report has information and sources."""
+    if verbose:
+        return list(findings)
+    return [replace(finding, source="") for finding in findings if finding.level != "info"]
 
 
 def show_checks(proof: TestRun, *, only_failed: bool = False) -> None:

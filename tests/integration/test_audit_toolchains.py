@@ -259,10 +259,10 @@ def test_rocm_7_needs_the_cxx_headers(image):
 @pytest.mark.parametrize(
     ("name", "variable", "harmful", "harmless"),
     [
-        ("jax_rocm", "JAX_PLATFORMS", ["cpu", "cpu,rocm", "cuda"], ["", "rocm", "gpu,cpu"]),
+        ("jax_rocm", "JAX_PLATFORMS", ["cpu", "cpu,rocm", "cuda"], ["", "rocm", "rocm,cpu"]),
         ("jax_rocm", "JAX_PLATFORM_NAME", ["cpu"], ["gpu"]),
         ("jax_rocm", "HIP_VISIBLE_DEVICES", ["-1"], ["0,1"]),
-        ("jax_rocm", "ROCR_VISIBLE_DEVICES", ["", "none"], ["GPU-5c3e"]),
+        ("jax_rocm", "ROCR_VISIBLE_DEVICES", ["", "none"], ["0"]),
         ("jax_rocm", "HSA_OVERRIDE_GFX_VERSION", ["10.3.0", "9.0.8"], ["9.0.10"]),
         ("tensorflow_cuda", "CUDA_VISIBLE_DEVICES", ["", "-1"], ["0", "0,-1"]),
         ("tensorflow_cuda", "JAX_PLATFORMS", [], ["cpu"]),

@@ -78,6 +78,27 @@ def bundles(file: TreeEntry) -> Iterator[frozenset[GpuCode]]:
                 yield codes
 
 
+def of_kernel_file(file: TreeEntry) -> frozenset[GpuCode]:
+    """Return the code targets of a file that a program loads itself: a cubin, a fatbin or PTX."""
+    head = file.read(0, 4096)
+    if head.startswith(_FATBIN):
+        return _fatbin(file, 0, file.size)[0]
+    if head.startswith(b"\x7fELF"):
+        version, flags = elf.unpack(file, 8, "B39xI")
+        return frozenset({GpuCode("sm", (flags >> 8 if version >= 8 else flags) & 0xFF)})
+    if target := re.search(rb"(?m)^\.target\s+sm_(\d{2,3})([af]?)", head):
+        return frozenset({GpuCode("compute", int(target[1]), target[2].decode())})
+    return frozenset()
+
+
+def listed(codes: Iterable[GpuCode]) -> str:
+    """Name code targets for a message, with the oldest GPU first and PTX last."""
+    ordered = sorted(
+        codes, key=lambda code: (code.kind == "compute", code.number, len(code.suffix), code.suffix)
+    )
+    return ", ".join(map(str, ordered))
+
+
 def is_cut_short(file: TreeEntry) -> bool:
     """Return whether an AMD code object, plain or compressed, is shorter than its header says."""
     try:

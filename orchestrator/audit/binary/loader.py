@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import copy
 import fnmatch
 import posixpath
 import re
@@ -44,7 +45,7 @@ class Loader:
     """Simulates the loader of one process.
 
     `preloads` gives the directories from which the process loads a library itself, before the loader
-    searches.
+    searches. `fallbacks` gives those from which it may load a library that the search does not find.
     """
 
     def __init__(
@@ -53,8 +54,10 @@ class Loader:
         variables: Mapping[str, str],
         machine: str,
         preloads: Callable[[str], Sequence[str]] = lambda _: (),
+        fallbacks: Callable[[str], Sequence[str]] = lambda _: (),
     ) -> None:
         self._tree, self._variables, self._machine, self._preloads = tree, variables, machine, preloads
+        self._fallbacks = fallbacks
         self._program: Library | None = None
         self._by_path: dict[str, Library] = {}
         self.loaded: dict[str, Library] = {}  # keyed by every name that resolves to them
@@ -83,8 +86,20 @@ class Loader:
             self._link(library)
         return library
 
+    def fork(self) -> Loader:
+        """Return the loader of another process, which has loaded the same libraries so far."""
+        child = copy.copy(self)
+        child._by_path, child.loaded, child.faults = dict(self._by_path), dict(self.loaded), list(self.faults)
+        return child
+
     def folders(self, library: Library | None) -> Iterator[str]:
         """Yield the directories that `library` searches before the cache, in order."""
+        yield from self.early_folders(library)
+        if library := library or self._program:
+            yield from self._expand(library.elf.runpath, library)
+
+    def early_folders(self, library: Library | None) -> Iterator[str]:
+        """Yield the directories of the RPATHs that `library` searches, and then of LD_LIBRARY_PATH."""
         library = library or self._program
         if library and library.elf.runpath is None:
             heir: Library | None = library
@@ -94,8 +109,6 @@ class Loader:
             if self._program:
                 yield from self._expand(self._program.elf.rpath, self._program)
         yield from self._expand(self._variables.get("LD_LIBRARY_PATH", "").replace(";", ":"), self._program)
-        if library:
-            yield from self._expand(library.elf.runpath, library)
 
     @property
     def machine(self) -> str:
@@ -175,6 +188,7 @@ class Loader:
         for cached in fnmatch.filter(self._cache, name) if any_version else [name]:
             yield from self._cache.get(cached, ())
         yield from inside(self.default_folders)
+        yield from inside(self._fallbacks(name))
 
     def _expand(self, search_path: str | None, owner: Library | None) -> Iterator[str]:
         """Expand a search path.

@@ -58,8 +58,13 @@ def opened(path: Path) -> Iterator[Tree]:
 
 def labels(tree: Tree) -> Mapping[str, str]:
     """Return the labels that orch gave an image, without their `org.orch.` prefix."""
+    return own_labels(all_labels(tree))
+
+
+def all_labels(tree: Tree) -> dict[str, str]:
     try:
-        return own_labels(json.loads(tree.text("/.singularity.d/labels.json")))
+        stored = json.loads(tree.text("/.singularity.d/labels.json"))
+        return {key: value for key, value in stored.items() if isinstance(value, str)}
     except (ValueError, AttributeError, RecursionError):
         return {}
 

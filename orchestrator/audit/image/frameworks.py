@@ -76,8 +76,11 @@ class Framework:
     @cached_property
     def links(self) -> tuple[str, ...]:
         """The libraries that the framework's own GPU binaries link against."""
-        paths = (*self.binaries("main"), *self.binaries("modules"))
-        return tuple(dict.fromkeys(name for path in paths for name in _links(self.python, path)))
+        return tuple(dict.fromkeys(name for path in self.gpu_binaries for name in _links(self.python, path)))
+
+    @property
+    def gpu_binaries(self) -> tuple[str, ...]:
+        return (*self.binaries("main"), *self.binaries("modules"))
 
     def binaries(self, key: str) -> tuple[str, ...]:
         return self.python.glob(*self.build.get(key, ()))

@@ -104,6 +104,15 @@ def _file_name(framework: Framework, name: str) -> str:
     return f"lib{name}.so.{number.format(cuda=truncate(cuda, 2))}" if number else f"lib{name}.so*"
 
 
+def is_listed(section: str, name: str) -> bool:
+    """Return whether a library is in one of the lists of facts/audit/libraries.toml."""
+    return any(fnmatch.fnmatchcase(stem(name), pattern) for pattern in load_table("audit/libraries")[section])
+
+
+def is_driver(name: str) -> bool:
+    return is_listed("driver", name)
+
+
 def lookup(section: str, name: str) -> Any:
     """Return a library's row in one section of facts/audit/libraries.toml."""
     rows = load_table("audit/libraries")[section].items()

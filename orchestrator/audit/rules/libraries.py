@@ -10,7 +10,7 @@ from dataclasses import replace
 from orchestrator.audit.binary import elf
 from orchestrator.audit.binary.loader import Library, LoadFailure
 from orchestrator.audit.image.frameworks import Framework
-from orchestrator.audit.image.startup import Process, lookup, stem
+from orchestrator.audit.image.startup import Process, is_driver, lookup, stem
 from orchestrator.audit.rules import symbols
 from orchestrator.facts.tables import load_table
 from orchestrator.facts.versions import truncate, version_range
@@ -42,13 +42,13 @@ def check(process: Process, *, absent_rocm: str | None) -> Iterator[Finding]:
             failures.setdefault((failure.kind, failure.name), failure)
     needed, driver, rocm = {failure.name for failure in process.needed}, [], []
     for failure in failures.values():
-        if failure.kind == "missing" and _is_driver(failure.name):
+        if failure.kind == "missing" and is_driver(failure.name):
             driver.append(failure.name)
         elif failure.kind == "missing" and absent_rocm and lookup("amd", failure.name):
             rocm.append(failure)
         else:
             verb = "needs it" if failure.name in needed else "loses a feature without it"
-            finding = _missing(framework, failure, verb) if failure.kind == "missing" else _unusable(failure)
+            finding = _missing(framework, failure, verb) if failure.kind == "missing" else unusable(failure)
             yield finding if failure.name in needed else replace(finding, level="warning")
     if driver:
         yield Finding(level="info", message=f"expected from the host's driver: {', '.join(driver)}")
@@ -61,13 +61,7 @@ def check(process: Process, *, absent_rocm: str | None) -> Iterator[Finding]:
         yield Finding(level="info", message=f"{framework.title} finds every library for its {count} binaries")
 
 
-def _is_driver(name: str) -> bool:
-    return any(
-        fnmatch.fnmatchcase(stem(name), pattern) for pattern in load_table("audit/libraries")["driver"]
-    )
-
-
-def _provider(name: str, cuda: str = "") -> str:
+def provider(name: str, cuda: str = "") -> str:
     """Describe how to install a library."""
     if packages := lookup("nvidia", name):
         suffix = f"-cu{truncate(cuda, 1)}" if truncate(cuda, 1) in ("11", "12") else ""
@@ -85,7 +79,7 @@ def _missing(framework: Framework, failure: LoadFailure, verb: str) -> Finding:
     by = failure.wanted_by.name if failure.wanted_by else ""
     through = f" (through {by})" if by.startswith("lib") and lookup(str(framework.vendor), by) else ""
     message = f"{name} is missing: {framework.title} {verb}{through}"
-    fix = _provider(name, framework.built_for("cuda"))
+    fix = provider(name, framework.built_for("cuda"))
     directories = framework.existing(load_table("audit/libraries")["nearby"])
     nearby = [
         path for directory in directories for path in python.tree.glob(f"lib{stem(name)}.so*", directory)
@@ -106,7 +100,7 @@ def _missing(framework: Framework, failure: LoadFailure, verb: str) -> Finding:
     return Finding(level="error", message=message, fix=fix)
 
 
-def _unusable(failure: LoadFailure) -> Finding:
+def unusable(failure: LoadFailure) -> Finding:
     if failure.kind == "damaged":
         return Finding(level="error", message=f"{failure.name} {failure.detail}", fix="reinstall it")
     wanted_by = failure.wanted_by.path if failure.wanted_by else "Python"
@@ -143,18 +137,17 @@ def _expected(process: Process, failures: Sequence[LoadFailure], release: str) -
             message = (
                 f"{name} is missing: the host's ROCm needs it, and binding {ROCM_ROOT} does not bring it"
             )
-            yield Finding(level="error", message=message, fix=_provider(name))
+            yield Finding(level="error", message=message, fix=provider(name))
 
 
 def _stubs(process: Process) -> Iterable[Finding]:
-    """Report the toolkit's link-time stubs. On a search path, they take precedence over the host's driver."""
+    """Report the link-time stubs of the toolkit's libraries."""
     tree = process.framework.python.tree
-    searched = set(process.loader.folders(None))
     libraries: Iterable[Library] = dict.fromkeys(process.loader.loaded.values())
     for library in libraries:
         directory = posixpath.dirname(library.path)
         is_stub = "/stubs/" in (tree.resolve(library.path) or "") or _calls_itself_a_stub(library)
-        if is_stub and (directory in searched or not _is_driver(library.name)):
+        if is_stub and not is_driver(library.name):
             message = (
                 f"{library.path} is a stub that cannot use a GPU, and it is found before the real library"
             )

@@ -50,7 +50,7 @@ def _framework(framework: Framework, targets: Sequence[str]) -> Iterator[Finding
     usual = {
         code for code in frozenset().union(*sample) if 2 * sum(code in each for each in sample) >= len(sample)
     }
-    held = ", ".join(map(str, sorted(usual or sample[0], key=_order)))
+    held = kernels.listed(usual or sample[0])
     yield Finding(level="info", message=f"{framework.title} holds code for {held}")
     for target in targets:
         fits = [kernels.best_match(bundle, target) for bundle in sample]
@@ -66,10 +66,6 @@ def _framework(framework: Framework, targets: Sequence[str]) -> Iterator[Finding
             message = f"{framework.title} holds only PTX for {gpu}: the driver compiles it, slowly"
             fix = f"use a release that has {target}, or keep CUDA_CACHE_PATH between jobs"
             yield Finding(level="warning", message=message, fix=fix)
-
-
-def _order(code: GpuCode) -> tuple[bool, int, int, str]:
-    return code.kind == "compute", code.number, len(code.suffix), code.suffix
 
 
 def _sample(framework: Framework) -> list[frozenset[GpuCode]]:

@@ -87,8 +87,8 @@ def _check_build(stack: Stack, found: Found) -> Iterator[Finding]:
 def _level(stack: Stack, found: Found) -> Literal["info", "warning", "error"]:
     """Stop if nothing else uses the GPU. A second framework is often there only to load data."""
     if packages_of(found.name).cpu_library and found.name not in stack.variant.axes:
-        return "info" if stack.packages else "warning"
-    has_company = stack.packages or _may_have_company(stack, found)
+        return "info" if stack.gpu_users else "warning"
+    has_company = stack.gpu_users or _may_have_company(stack, found)
     return "warning" if has_company and found.name not in stack.variant.axes else "error"
 
 
@@ -102,7 +102,7 @@ def _may_have_company(stack: Stack, found: Found) -> bool:
 
 def _fix(stack: Stack, found: Found, toolkit: str) -> str:
     name, package = found.name, packages_of(found.name).pip
-    cpu = "" if stack.packages else "; for a CPU-only image, remove 'gpus' and 'sites'"
+    cpu = "" if stack.gpu_users else "; for a CPU-only image, remove 'gpus' and 'sites'"
     if found.source == "base":
         return f"use a base whose {facts.axes()[name].title} is built for {facts.axes()[toolkit].title}{cpu}"
     if found.source == "conda" and toolkit == "rocm":
@@ -111,7 +111,7 @@ def _fix(stack: Stack, found: Found, toolkit: str) -> str:
         return f"ask for plain {package}, so that orch can choose the build{cpu}"
     if name in stack and stack.row(name).versions.starts_after(stack.versions[name]):
         return f"use {rules.nearest(stack, name)}, or name a GPU build of this release yourself{cpu}"
-    again = "" if stack.packages else "run 'orch lock', or "
+    again = "" if stack.gpu_users else "run 'orch lock', or "
     return f"{again}add the {name} axis to choose a release with a GPU build{cpu}"
 
 

@@ -11,7 +11,7 @@ from orchestrator import facts
 from orchestrator.components._core import base_image
 from orchestrator.components._core.found import Found
 from orchestrator.facts.packages import PackageFacts, packages_of
-from orchestrator.facts.tables import Row, row
+from orchestrator.facts.tables import Row, load_table, row
 from orchestrator.model.base import BasePython
 from orchestrator.model.findings import Finding
 from orchestrator.model.recipe import ROCM_ROOT, PartialPackage, Script, Stage, Step
@@ -89,6 +89,21 @@ class Stack:
         """Return the package facts of the frameworks that use the GPU."""
         names = (name for name in facts.frameworks() if name in self or name in self.found)
         return [packages_of(name) for name in names if self.uses_gpu(name)]
+
+    @property
+    def gpu_users(self) -> list[str]:
+        """Return the frameworks that are known to be able to use the target."""
+        names = (name for name in facts.frameworks() if name in self or name in self.found)
+        return [name for name in names if self.uses_gpu(name) and self._suits_target(name)]
+
+    def _suits_target(self, name: str) -> bool:
+        vendors = load_table(name).get("job", {}).get("vendors")
+        if vendors and self.target and self.target not in vendors:
+            return False
+        if packages_of(name).cpu_library and name not in self.variant.axes:
+            build = self.found[name].build if name in self.found else None
+            return bool(build and build.vendor)
+        return True
 
     @property
     def bundles_toolkit(self) -> bool:

@@ -11,7 +11,7 @@ from functools import lru_cache
 from packaging.utils import canonicalize_name
 
 from orchestrator.components._core.stack import Contribution, Stack
-from orchestrator.facts.switches import switched_off
+from orchestrator.facts.switches import GpuUse, harmful
 from orchestrator.facts.tables import source
 from orchestrator.model.findings import Finding
 from orchestrator.model.variant import Variant
@@ -99,8 +99,12 @@ def _check_variables(variant: Variant) -> Iterator[Finding]:
 
 
 def _check_switches(stack: Stack) -> Iterator[Finding]:
+    if not stack.vendor:
+        return
     env = {variable.name: variable.value for variable in stack.variant.env}
-    for _, finding in switched_off(env, stack.versions, stack.vendor, stack.gpus()) if stack.vendor else ():
+    frameworks = [name for name in stack.versions if stack.uses_gpu(name)]
+    use = GpuUse(frameworks=frameworks, vendor=stack.vendor, gpus=stack.gpus(), sites=stack.variant.sites)
+    for finding in harmful(env, use).values():
         yield replace(finding, message=f"{_place(stack.variant, 'env')}{finding.message}")
 
 

@@ -3,10 +3,11 @@
 import glob
 import importlib
 import os
+import re
 import sys
 from typing import Any, List
 
-from harness import Config, Result, Skip, require
+from harness import Config, Failure, Result, Skip, require
 from preflight import check_cudnn_parts, open_library, targets_of, vendor_of
 
 PLATFORMS = {"amd": "rocm", "nvidia": "cuda"}
@@ -65,6 +66,23 @@ def plugin(config: Config) -> Result:
     complaint = f"{package.__name__} has no initialize(), so JAX would fall back to the CPU"
     require(hasattr(package, "initialize"), complaint)
     return Result(runtime)
+
+
+def settings(config: Config) -> Result:
+    """Parse the allocator's variables as the plugin does. It falls back to the CPU if it cannot."""
+    if config.vendor is None:
+        raise Skip("the image is not meant for a GPU")
+    from jaxlib import xla_client
+
+    if not hasattr(xla_client, "generate_pjrt_gpu_plugin_options"):
+        raise Skip("this JAX parses its settings only when it starts a GPU")
+    try:
+        options = xla_client.generate_pjrt_gpu_plugin_options()
+    except ValueError as error:
+        names = sorted(name for name in os.environ if re.match("XLA_(PYTHON_)?CLIENT_(?!PREALLOCATE)", name))
+        given = ", ".join(f"{name}={os.environ[name]!r}" for name in names)
+        raise Failure(f"JAX cannot start a GPU with {given}: {error}") from None
+    return Result(f"JAX accepts its settings, with the {options.get('allocator', 'default')} allocator")
 
 
 def _start(platform: str) -> str:

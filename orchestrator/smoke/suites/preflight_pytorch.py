@@ -3,6 +3,7 @@
 import glob
 import importlib.util
 import os
+import re
 import shutil
 import sysconfig
 import tempfile
@@ -13,6 +14,33 @@ from preflight import check_cudnn_parts, open_library, require_gpu_binary, run_t
 # PyTorch opens these at the first call of a solver, or of a kernel that is compiled at run time.
 OPENED_LATER = ("libtorch_cuda_*.so", "libtorch_hip*.so", "libcaffe2_nvrtc.so")
 FIRST_TRITON_CAPABILITY = 80
+
+
+def settings(config: Config) -> Result:
+    """Parse the allocator's variables, which PyTorch otherwise does when it first uses a GPU."""
+    if config.vendor is None:
+        raise Skip("the image is not meant for a GPU")
+    import torch
+
+    names = ["PYTORCH_CUDA_ALLOC_CONF", *(["PYTORCH_HIP_ALLOC_CONF"] if config.vendor == "amd" else [])]
+    parse = getattr(torch._C, "_accelerator_setAllocatorSettings", None)
+    if parse:
+        names.append("PYTORCH_ALLOC_CONF")
+    else:
+        parse = getattr(torch._C, "_cuda_cudaCachingAllocator_set_allocator_settings", None)
+    given = [name for name in names if os.environ.get(name)]
+    if not given:
+        return Result("the allocator has its default settings")
+    if not parse:
+        raise Skip("this PyTorch parses its settings only when it starts a GPU")
+    for name in given:
+        try:
+            # The parser asks the driver whether it has this backend.
+            parse(re.sub(r"backend\s*:\s*cudaMallocAsync\s*(,|$)", "", os.environ[name]).rstrip(", "))
+        except (ValueError, RuntimeError, IndexError) as error:
+            reason = str(error).partition("\n")[0]
+            raise Failure(f"PyTorch cannot start a GPU with {name}={os.environ[name]!r}: {reason}") from None
+    return Result(f"PyTorch accepts {' and '.join(given)}")
 
 
 def load(setting: Config) -> Result:

@@ -1,7 +1,7 @@
 """Tests CuPy. It compiles its kernels on first use, so a successful import shows little."""
 
 import ctypes
-import importlib.util
+import importlib
 from typing import Any, List, Optional
 
 from harness import (
@@ -11,7 +11,6 @@ from harness import (
     Config,
     Failure,
     Result,
-    Skip,
     Suite,
     agree,
     compute_capabilities,
@@ -19,6 +18,7 @@ from harness import (
     normally_distributed,
     product_of,
     require,
+    require_package,
     sample,
     sparse_sample,
     vector_add,
@@ -177,8 +177,7 @@ def sparse(config: Config) -> Result:
 
 
 def convolution(config: Config) -> Result:
-    if not importlib.util.find_spec("scipy"):
-        raise Skip("SciPy, which it is compared with, is not installed")
+    require_package("scipy")
     import cupy
     import cupyx.scipy.ndimage
     import scipy.ndimage

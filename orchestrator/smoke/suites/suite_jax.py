@@ -22,6 +22,7 @@ from harness import (
     normally_distributed,
     product_of,
     require,
+    require_package,
     sample,
     sparse_sample,
 )
@@ -104,6 +105,7 @@ def random(config: Config) -> Result:
 
 
 def sparse(config: Config) -> Result:
+    require_package("scipy")
     import jax
     import scipy.sparse
     from jax.experimental.sparse import CSR, csr_matmat
@@ -211,7 +213,7 @@ def classifier(config: Config) -> Result:
 COMPUTATIONS = (jit, grad, solver, fft, random, sparse, convolution, recurrent, classifier)
 SUITE = Suite(
     "jax",
-    general=(preflight_jax.plugin,),
+    general=(preflight_jax.plugin, preflight_jax.settings),
     on_cpu=COMPUTATIONS,
     on_gpu=(devices, *COMPUTATIONS, collective),
     preflight=(preflight_jax.load, preflight_jax.compile),

@@ -189,7 +189,7 @@ COMPUTATIONS = (
 )
 SUITE = Suite(
     "torch",
-    general=(backend,),
+    general=(backend, preflight_pytorch.settings),
     on_cpu=COMPUTATIONS,
     on_gpu=(devices, *COMPUTATIONS),
     preflight=(preflight_pytorch.load, preflight_pytorch.compile),

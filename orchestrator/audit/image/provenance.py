@@ -1,0 +1,79 @@
+"""Tells how each distribution came into an image, which decides how much its problems matter."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.utils import canonicalize_name, canonicalize_version
+
+from orchestrator.audit.image.distributions import Distribution
+from orchestrator.errors import InputError
+from orchestrator.lock import lockfile
+from orchestrator.model.package_labels import RequestedPackages
+
+
+class Role(enum.Enum):
+    REQUESTED = enum.auto()  # the user named it, or added it with `run` or `copy`
+    DEPENDENCY = enum.auto()  # also if its origin is unknown
+    IN_BASE = enum.auto()
+    WAIVED = enum.auto()  # by `skip_imports`
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provenance:
+    requested: RequestedPackages | None = None
+    # The versions before the user's `run` steps, by name, or None if unknown. A URL's version is "".
+    locked: Mapping[str, str] | None = None
+    in_base: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, labels: Mapping[str, str], root: Path | None, variant_id: str) -> Provenance:
+        """Read an image's labels, and its lock if it belongs to the project in `root`."""
+        requested = RequestedPackages.from_labels(labels)
+        try:
+            lock = lockfile.read(lockfile.lock_path(root, variant_id)) if root else None
+        except InputError:  # the commands that use the lock report it
+            lock = None
+        if lock is None or not lock.stages:
+            return cls(requested=requested)
+        stage = list(lock.stages.values())[-1]
+        if stage.python is None and stage.python_wanted:
+            return cls(requested=requested)
+        base_packages = lock.base.python.packages if lock.base and lock.base.python else {}
+        in_base = {name: package.version for name, package in base_packages.items()}
+        pins = {str(canonicalize_name(package.name)): package.version for package in stage.python or ()}
+        return cls(requested=requested, locked=in_base | pins, in_base=in_base)
+
+    def is_as_resolved(self, name: str, distribution: Distribution | None) -> bool:
+        """Return whether a distribution, or its absence, is as the resolver, conda or the base left it."""
+        if distribution and distribution.is_from_conda:
+            return True
+        if distribution is None:
+            return name not in (self.locked or {})
+        if self.locked is None:
+            return False
+        if name not in self.locked:
+            return self._is_named(name)  # a local project has no pin
+        return not self.locked[name] or _is_same_release(self.locked[name], distribution.version)
+
+    def role(self, name: str, distribution: Distribution | None, *, is_required: bool) -> Role:
+        """Return a package's role. `is_required` says whether another distribution depends on it."""
+        if self.requested and name in map(canonicalize_name, self.requested.skipped):
+            return Role.WAIVED
+        if self._is_named(name):
+            return Role.REQUESTED
+        if distribution and _is_same_release(self.in_base.get(name, ""), distribution.version):
+            return Role.IN_BASE
+        is_added = self.locked is not None and not (distribution and self.is_as_resolved(name, distribution))
+        return Role.REQUESTED if is_added and not is_required else Role.DEPENDENCY
+
+    def _is_named(self, name: str) -> bool:
+        return self.requested is not None and name in self.requested.names
+
+
+def _is_same_release(version: str, other: str) -> bool:
+    """Compare two versions. A wheel's metadata may have a local label that its index omits."""
+    return canonicalize_version(version.partition("+")[0]) == canonicalize_version(other.partition("+")[0])

@@ -1,0 +1,275 @@
+"""Checks the compiled packages beside the frameworks.
+
+A healthy package may hold binaries that cannot load: optional plug-ins, or one build for each GPU, CUDA
+release or Python. So its binaries are judged in groups, and a group fails only if none of its members works.
+The groups are the extension modules, the binaries that link a framework, and those that use the GPU.
+"""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from orchestrator import facts
+from orchestrator.audit.binary import elf, kernels
+from orchestrator.audit.binary.embedded_code import EmbeddedCode
+from orchestrator.audit.image import compiled
+from orchestrator.audit.image.compiled import CompiledPackage
+from orchestrator.audit.image.distributions import Installed, is_part_of_framework
+from orchestrator.audit.image.frameworks import Framework
+from orchestrator.audit.image.linking import Binary, Linker, Obstacles, PackageProcess, vendor_of_library
+from orchestrator.audit.image.provenance import Provenance, Role
+from orchestrator.audit.rules import libraries
+from orchestrator.model.findings import Finding
+from orchestrator.model.variant import Vendor
+
+_NAMES_SHOWN = 6
+_TOOLKITS = {"nvidia": "CUDA", "amd": "ROCm"}
+_NO_KERNELS = rb"(?i)((?:not (?:compiled|built) with|(?:compiled|built) without) (?:cuda|gpu|rocm|hip))"
+_OPENS_DRIVER = {"nvidia": rb"(libcuda\.so)", "amd": rb"(libamdhip64\.so)"}
+_TOOLKIT_PACKAGES = r"nvidia|cuda-|cutensor|-?rocm"
+_SMALLEST_COMPILER = 4 << 20
+
+
+@dataclass(frozen=True)
+class Gpus:
+    vendor: Vendor | None
+    architectures: Sequence[str]
+    absent_rocm: str | None  # the ROCm release to be bound at run time, if this host lacks it
+
+    @property
+    def targets(self) -> list[str]:
+        return [name for name in self.architectures if facts.gpu_vendor(name) == self.vendor]
+
+
+class Packages:
+    """The compiled packages of an environment, without the frameworks and the toolkits' own libraries."""
+
+    def __init__(
+        self, installed: Installed, frameworks: Sequence[Framework], gpus: Gpus, provenance: Provenance
+    ) -> None:
+        audited = {path for framework in frameworks for path in framework.gpu_binaries}
+        packages = compiled.packages(installed)
+        linker = Linker(installed, packages, gpus.absent_rocm)
+        self._packages = []
+        for package in packages:
+            if is_part_of_framework(package.name) or audited.intersection(package.binaries):
+                continue
+            is_required = installed.is_required(package.name)
+            role = provenance.role(package.name, package.distribution, is_required=is_required)
+            checked = _Package(package, role, linker, gpus)
+            # A toolkit's wheel is judged as a dependency of the packages that link its libraries.
+            if not re.match(_TOOLKIT_PACKAGES, package.name) or checked.modules:
+                self._packages.append(checked)
+
+    def check(self) -> Iterator[Finding]:
+        for package in self._packages:
+            if finding := package.finding():
+                yield finding
+
+    def has_gpu_user(self) -> bool:
+        """Return whether any package is meant for the GPU. One that is and does not work has a finding."""
+        packages = self._packages
+        return any(package.for_gpu for package in packages) or any(map(_Package.opens_driver, packages))
+
+
+class _Package:
+    def __init__(self, package: CompiledPackage, role: Role, linker: Linker, gpus: Gpus) -> None:
+        self._package, self._role, self._linker, self._gpus = package, role, linker, gpus
+        self._python = linker.installed.python
+        self._process = PackageProcess(linker, package)
+
+    @cached_property
+    def _binaries(self) -> list[Binary]:
+        """The package's own binaries, without the libraries that were bundled with it."""
+        paths = (path for path in self._package.binaries if not re.search(r"\.libs/", path))
+        binaries = [Binary(path, file) for path in paths if (file := self._python.tree.file(path))]
+        return [binary for binary in binaries if not vendor_of_library(binary.name)]
+
+    @cached_property
+    def _for_this_python(self) -> list[Binary]:
+        return [binary for binary in self._binaries if binary.python in ("", self._python.version)]
+
+    @cached_property
+    def modules(self) -> list[Binary]:
+        return [binary for binary in self._binaries if binary.is_module]
+
+    @cached_property
+    def for_gpu(self) -> list[Binary]:
+        """The binaries for the targets' vendor. If some hold kernels, the others only serve those."""
+        vendor = self._gpus.vendor
+        binaries = [binary for binary in self._for_this_python if vendor and binary.vendor == vendor]
+        return [binary for binary in binaries if binary.code.sample] or binaries
+
+    def opens_driver(self) -> bool:
+        """Return whether it compiles kernels at run time, and so names the driver without linking it."""
+        pattern = _OPENS_DRIVER[str(self._gpus.vendor)]
+        large = (binary for binary in self._for_this_python if binary.file.size > _SMALLEST_COMPILER)
+        return any(elf.constant(binary.file, pattern) for binary in large)
+
+    def finding(self) -> Finding | None:
+        finding = self._check_modules() or self._check_framework()
+        if finding and self._role is Role.IN_BASE:
+            return replace(finding, level="info")
+        if self._gpus.vendor:
+            finding = finding or self._check_gpu() or self._check_kernel_files() or self._check_cpu_build()
+        if finding is None or self._role is Role.REQUESTED or finding.level == "info":
+            return finding
+        return replace(finding, level="info" if self._role is Role.WAIVED else "warning")
+
+    def _loading(self, binaries: Sequence[Binary]) -> Iterator[Binary]:
+        return (binary for binary in binaries if not self._process.obstacles(binary))
+
+    def _check_modules(self) -> Finding | None:
+        modules = [module for module in self.modules if module in self._for_this_python]
+        if self.modules and not modules:
+            # A module of the same name in Python makes the compiled one a mere accelerator.
+            if all(self._has_source(module) for module in self.modules):
+                return None
+            return Finding(
+                level="error",
+                message=f"{self._package} was compiled for Python {self.modules[0].python}, so Python "
+                f"{self._python.version} does not find {self.modules[0].path}",
+                fix="compile it in the image, or install it under `pip`",
+            )
+        return self._cannot_load(modules) if modules and not any(self._loading(modules)) else None
+
+    def _has_source(self, module: Binary) -> bool:
+        source = f"{posixpath.dirname(module.path)}/{module.name.partition('.')[0]}.py"
+        return self._python.tree.file(source) is not None
+
+    @cached_property
+    def _framework_users(self) -> list[Binary]:
+        return [binary for binary in self._for_this_python if self._linker.frameworks.keys() & binary.needed]
+
+    def _check_framework(self) -> Finding | None:
+        users = self._framework_users
+        if not users or any(self._loading(users)):
+            return None
+        required = self._linker.installed.requirements.get(self._package.name, {})
+        is_plug_in = not any(map(is_part_of_framework, required)) and any(self._loading(self.modules))
+        finding = self._cannot_load(users)
+        return replace(finding, level="info") if is_plug_in else finding
+
+    def _check_gpu(self) -> Finding | None:
+        if not self.for_gpu:
+            return self._check_other_vendor()
+        if not any(self._loading(self.for_gpu)):
+            return self._cannot_use_gpu()
+        for target in self._gpus.targets:
+            fitting = [
+                binary for binary in self.for_gpu if not binary.code.sample or binary.code.runs_on(target)
+            ]
+            if not fitting:
+                return self._lacks_code(target, [binary.code for binary in self.for_gpu])
+            if not any(self._loading(fitting)):
+                return self._cannot_load(fitting)
+        return None
+
+    def _cannot_use_gpu(self) -> Finding:
+        """Describe GPU binaries that do not load. Those that only lack a system library may be plug-ins."""
+        finding = self._cannot_load(self.for_gpu)
+        for obstacles in map(self._process.obstacles, self.for_gpu):
+            lacks_system_library = obstacles.failures and all(
+                failure.kind == "missing" and not vendor_of_library(failure.name)
+                for failure in obstacles.failures
+            )
+            if lacks_system_library and any(self._loading(self._for_this_python)):
+                return replace(finding, level="warning" if self._role is Role.REQUESTED else "info")
+        return finding
+
+    def _check_other_vendor(self) -> Finding | None:
+        """Report a build for the other vendor. With a static runtime, it is often meant for the CPU too."""
+        others = [binary for binary in self._for_this_python if binary.vendor]
+        if not others:
+            return None
+        built_for, wanted = _TOOLKITS[str(others[0].vendor)], _TOOLKITS[str(self._gpus.vendor)]
+        is_linked = any(vendor_of_library(name) for binary in others for name in binary.needed)
+        return Finding(
+            level="warning" if is_linked and self._role is Role.REQUESTED else "info",
+            message=f"{self._package} is built for {built_for}, so it cannot use the image's GPUs",
+            fix=f"install its build for {wanted}",
+        )
+
+    def _check_kernel_files(self) -> Finding | None:
+        """Check the kernels that one of the user's packages loads from files."""
+        distribution = self._package.distribution
+        if (
+            self.for_gpu
+            or self._gpus.vendor != "nvidia"
+            or (distribution and self._role is not Role.REQUESTED)
+        ):
+            return None
+        files = filter(None, map(self._python.tree.file, self._package.kernel_files))
+        codes = [code for file in files if (code := EmbeddedCode(file, is_kernel_file=True)).sample]
+        for target in self._gpus.targets:
+            if codes and not any(code.runs_on(target) for code in codes):
+                return self._lacks_code(target, codes)
+        return None
+
+    def _check_cpu_build(self) -> Finding | None:
+        """Report an extension without its kernels, as a build that finds no GPU makes."""
+        distribution = self._package.distribution
+        if any(binary.code.sample for binary in self._binaries):
+            return None
+        is_local = distribution is None or distribution.is_built_locally
+        suspects = self._framework_users or (self._for_this_python if is_local else [])
+        is_labelled = distribution and re.search(r"\+\w*cpu", distribution.version)
+        if not suspects or not (
+            is_labelled or any(elf.constant(binary.file, _NO_KERNELS) for binary in suspects)
+        ):
+            return None
+        return Finding(
+            level="error",
+            message=f"{self._package} was compiled without its GPU kernels",
+            fix=f"install its build for {_TOOLKITS[str(self._gpus.vendor)]}, or list its source under `pip`, "
+            "so that orch compiles it for the targets",
+        )
+
+    def _lacks_code(self, target: str, codes: Sequence[EmbeddedCode]) -> Finding:
+        held = frozenset().union(*(code.sample for code in codes))
+        # A published package adds kernels such as sm_90a as a fast path for that one GPU.
+        is_published = self._package.distribution and not self._package.distribution.is_built_locally
+        is_fast_path = is_published and all(code.kind != "gfx" and code.suffix for code in held)
+        return Finding(
+            level="info" if is_fast_path else "error",
+            message=f"{self._package} holds no code for {facts.gpu_title(target)}, "
+            f"only for {kernels.listed(held)}",
+            fix=f"use a release that has {target}, or compile it for that GPU",
+        )
+
+    def _cannot_load(self, binaries: Sequence[Binary]) -> Finding:
+        """Describe the binary that is nearest to loading."""
+        binary = min(binaries, key=lambda binary: len(self._process.obstacles(binary).failures))
+        problem, fix = self._describe(binary, self._process.obstacles(binary))
+        return Finding(
+            level="error", message=f"{self._package} cannot load {binary.name}: {problem}", fix=fix
+        )
+
+    def _describe(self, binary: Binary, obstacles: Obstacles) -> tuple[str, str]:
+        """Return what is wrong, and the fix."""
+        if obstacles.undefined:
+            linked = filter(None, map(self._linker.frameworks.get, binary.needed))
+            symbol = obstacles.undefined[0][:120]
+            if framework := next(linked, None):
+                problem = f"it was built for another release than {framework}, which lacks {symbol}"
+                return problem, f"install the release of {self._package.name} that is built for {framework}"
+            return f"no library defines {symbol}", "compile it again, against the libraries of this image"
+        missing = list(
+            dict.fromkeys(failure.name for failure in obstacles.failures if failure.kind == "missing")
+        )
+        if not missing:
+            finding = libraries.unusable(obstacles.failures[0])
+            return finding.message, finding.fix
+        names = ", ".join(missing[:_NAMES_SHOWN]) + (" and more" if missing[_NAMES_SHOWN:] else "")
+        problem = f"{names} {'are' if missing[1:] else 'is'} missing"
+        toolkit = re.search(r"lib(?:cudart|cublas|nvrtc)\.so\.(\d+)", names)
+        if toolkit:
+            return (
+                problem,
+                f"add CUDA {toolkit[1]}, as with the `cuda` axis, or use a build for the image's CUDA",
+            )
+        return problem, libraries.provider(missing[0])
