@@ -10,3 +10,10 @@ copies() {
 system_copy() {
     copies "$1" | grep -v "^$SITE" | head -n 1
 }
+
+# Compiles ripple.cu into the extension module $1. The other arguments go to nvcc.
+ripple() {
+    module=$1 && shift
+    mkdir -p "$(dirname "$module")"
+    nvcc -shared -Xcompiler -fPIC -I"$INCLUDE" "$FILES/ripple.cu" -o "$module" "$@"
+}

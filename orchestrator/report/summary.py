@@ -31,10 +31,16 @@ def show_build_reports(reports: Sequence[BuildReport]) -> None:
 
 def _details(report: BuildReport) -> None:
     findings = [finding for finding in report.findings if finding.level != "info"]
-    if not (findings or report.failure):
+    audit = next(
+        (check for check in report.checks if check.name == "audit" and check.status != "failed"), None
+    )
+    warnings = audit.detail.splitlines() if audit else []
+    if not (findings or warnings or report.failure):
         return
     print_out(report.id)
     show_findings(findings)
+    for label, _, text in (line.partition(": ") for line in warnings):
+        print_out(text, label, indent=4 if label == "fix" else 2)
     if failure := report.failure:
         print_out(failure.error, "error", indent=2)
         show_check_lines([check for check in report.checks if check.status == "failed"])

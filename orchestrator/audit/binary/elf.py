@@ -22,6 +22,7 @@ _EXECUTABLE = 1
 _NEEDED, _STRINGS, _SONAME, _RPATH, _RUNPATH = 1, 5, 14, 15, 29
 _VERSIONS_DEFINED, _VERSIONS_NEEDED = 0x6FFFFFFC, 0x6FFFFFFE
 _WEAK = 2
+_PAGE = 1 << 13
 _MAX_RECORDS = 1024
 _MAX_UNDEFINED = 1 << 15
 _MAX_TABLE = 4 << 20
@@ -51,7 +52,23 @@ class Elf:
     interpreter: str = ""  # set only for a program
 
 
-def unpack(file: TreeEntry, offset: int, layout: str) -> tuple[Any, ...]:
+class _Buffered:
+    """Serves many small reads from a few pages, because each read of a file is a system call or a search."""
+
+    def __init__(self, file: TreeEntry) -> None:
+        self._file = file
+        self._pages: dict[int, bytes] = {}
+
+    def read(self, offset: int, size: int) -> bytes:
+        number, start = divmod(offset, _PAGE)
+        if start + size > _PAGE + _MAX_NAME or len(self._pages) >= _MAX_RECORDS:
+            return self._file.read(offset, size)
+        if number not in self._pages:
+            self._pages[number] = self._file.read(number * _PAGE, _PAGE + _MAX_NAME)
+        return self._pages[number][start : start + size]
+
+
+def unpack(file: TreeEntry | _Buffered, offset: int, layout: str) -> tuple[Any, ...]:
     size = struct.calcsize("<" + layout)
     data = file.read(offset, size)
     if len(data) < size:
@@ -59,7 +76,8 @@ def unpack(file: TreeEntry, offset: int, layout: str) -> tuple[Any, ...]:
     return struct.unpack("<" + layout, data)
 
 
-def read(file: TreeEntry) -> Elf:
+def read(entry: TreeEntry) -> Elf:
+    file = _Buffered(entry)
     if file.read(0, 4) != b"\x7fELF":
         raise DamagedBinary("is not an ELF file")
     word, order, machine, table, count = unpack(file, 4, "BB12xH12xQ16xH")
@@ -70,7 +88,7 @@ def read(file: TreeEntry) -> Elf:
     segments = [(kind, *extent) for kind, _, *extent in headers]
     stacks = [flags for kind, flags, *_ in headers if kind == _STACK]
     loaded = [segment[1:] for segment in segments if segment[0] == _LOAD]
-    if not loaded or any(offset + size > file.size for offset, _, size in loaded):
+    if not loaded or any(offset + size > entry.size for offset, _, size in loaded):
         raise DamagedBinary("is truncated")
 
     def place(address: int) -> int:
@@ -126,8 +144,9 @@ def read(file: TreeEntry) -> Elf:
     )
 
 
-def section(file: TreeEntry, name: str) -> tuple[int, int] | None:
+def section(entry: TreeEntry, name: str) -> tuple[int, int] | None:
     """Return a section's offset and size."""
+    file = _Buffered(entry)
     table, count, names_index = unpack(file, 40, "Q12xHH")
     if not table or names_index >= count:
         return None
@@ -162,20 +181,22 @@ def undefined(file: TreeEntry) -> list[bytes]:
     data = file.read(symbols[0], min(symbols[1], 24 * _MAX_UNDEFINED))
     entries = struct.iter_unpack("<IBxH16x", data[: len(data) // 24 * 24])
     offsets = sorted(name for name, info, home in entries if name and not home and info >> 4 != _WEAK)
-    return [file.read(names[0] + offset, _MAX_NAME).partition(b"\0")[0] for offset in offsets]
+    strings = _Buffered(file)
+    return [strings.read(names[0] + offset, _MAX_NAME).partition(b"\0")[0] for offset in offsets]
 
 
-def not_exported(file: TreeEntry, wanted: list[bytes]) -> list[bytes]:
+def not_exported(entry: TreeEntry, wanted: list[bytes]) -> list[bytes]:
     """Return the wanted symbols that the file does not define, using its GNU hash table."""
-    hashes, symbols, names = (section(file, name) for name in (".gnu.hash", ".dynsym", ".dynstr"))
+    hashes, symbols, names = (section(entry, name) for name in (".gnu.hash", ".dynsym", ".dynstr"))
     if not (hashes and symbols and names):
-        known = symbol_names(file)
+        known = symbol_names(entry)
         return [] if known is None else [name for name in wanted if name + b"\0" not in known]
+    file = _Buffered(entry)
     count, first, filter_words = unpack(file, hashes[0], "III")
     buckets = hashes[0] + 16 + 8 * filter_words
 
     def defines(name: bytes) -> bool:
-        code = functools.reduce(lambda code, byte: (code * 33 + byte) & 0xFFFFFFFF, name, 5381)
+        code = _gnu_hash(name)
         (start,) = unpack(file, buckets + 4 * (code % count), "I") if count else (0,)
         for index in range(start, start + _MAX_RECORDS) if start >= max(first, 1) else ():
             (link,) = unpack(file, buckets + 4 * (count + index - first), "I")
@@ -188,6 +209,11 @@ def not_exported(file: TreeEntry, wanted: list[bytes]) -> list[bytes]:
         return False
 
     return [name for name in wanted if not defines(name)]
+
+
+@functools.lru_cache(maxsize=_MAX_UNDEFINED)
+def _gnu_hash(name: bytes) -> int:
+    return functools.reduce(lambda code, byte: (code * 33 + byte) & 0xFFFFFFFF, name, 5381)
 
 
 def symbol_names(file: TreeEntry) -> bytes | None:
@@ -208,7 +234,7 @@ def constant(file: TreeEntry, pattern: bytes) -> str:
     return ""
 
 
-def _dynamic(file: TreeEntry, offset: int) -> Iterator[tuple[int, int]]:
+def _dynamic(file: _Buffered, offset: int) -> Iterator[tuple[int, int]]:
     for number in range(_MAX_RECORDS):
         tag, value = unpack(file, offset + 16 * number, "qQ")
         if not tag:
@@ -217,7 +243,7 @@ def _dynamic(file: TreeEntry, offset: int) -> Iterator[tuple[int, int]]:
     raise DamagedBinary("has an unterminated dynamic section")
 
 
-def _string(file: TreeEntry, offset: int, limit: int) -> str:
+def _string(file: _Buffered, offset: int, limit: int) -> str:
     text, end, _ = file.read(offset, limit).partition(b"\0")
     if not end:
         raise DamagedBinary("contains an unterminated name")

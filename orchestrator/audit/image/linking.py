@@ -9,7 +9,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from orchestrator.audit.binary import elf
 from orchestrator.audit.binary.embedded_code import EmbeddedCode
@@ -26,8 +26,11 @@ _PYTHON_SYMBOLS = re.compile(rb"_?Py")
 _VENDORS: tuple[Vendor, ...] = ("nvidia", "amd")
 
 
+@lru_cache(maxsize=4096)
 def vendor_of_library(name: str) -> Vendor | None:
     """Return the vendor whose GPUs a library drives."""
+    if not name.startswith("lib"):
+        return None
     return next(
         (vendor for vendor in _VENDORS if lookup(vendor, name) or is_listed(f"uses_{vendor}", name)), None
     )

@@ -116,4 +116,5 @@ def is_driver(name: str) -> bool:
 def lookup(section: str, name: str) -> Any:
     """Return a library's row in one section of facts/audit/libraries.toml."""
     rows = load_table("audit/libraries")[section].items()
-    return next((row for pattern, row in rows if fnmatch.fnmatchcase(stem(name), pattern)), None)
+    short_name = stem(name)
+    return next((row for pattern, row in rows if fnmatch.fnmatchcase(short_name, pattern)), None)

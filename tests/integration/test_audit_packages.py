@@ -1,0 +1,232 @@
+"""Tests the audit of everything beside the frameworks: compiled packages, requirements, settings, the driver."""
+
+import hashlib
+import json
+import subprocess
+import sys
+
+import pytest
+
+from orchestrator.audit import Provenance
+from orchestrator.model.package_labels import RequestedPackages
+from orchestrator.smoke import started
+from tests.support.audit_findings import only, said
+from tests.support.audit_images import SITE, SYSTEM, export, fatbin, library, offload_bundle, sif, write
+
+MODULE = "_C.cpython-311-x86_64-linux-gnu.so"
+NAMED = Provenance(requested=RequestedPackages(names=("ops",)))
+H100 = {"gpus": ["sm_90"], "provenance": NAMED}
+
+
+def install(root, name, version="1.0", *, files=None, requires=(), installer="uv", tag="linux_x86_64"):
+    """Write a distribution's metadata. By default it owns the files in the directory of its name."""
+    site = root / SITE
+    info = site / f"{name.replace('-', '_')}-{version}.dist-info"
+    lines = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {text}" for text in requires)]
+    write(info / "METADATA", "\n".join(lines) + "\n")
+    write(info / "INSTALLER", installer)
+    write(info / "WHEEL", f"Tag: cp311-cp311-{tag}\n")
+    paths = [write(site / path, text) for path, text in (files or {}).items()] or (site / name).rglob("*.*")
+    rows = (
+        f"{path.relative_to(site)},sha256={hashlib.sha256(path.read_bytes()).hexdigest()},1\n"
+        for path in paths
+    )
+    write(info / "RECORD", "".join(rows))
+
+
+def kernels(*codes):
+    return {"sections": {".nv_fatbin": fatbin(*codes)}}
+
+
+@pytest.fixture
+def root(image):
+    """An intact image with PyTorch, CuPy and Numba, and metadata that lists their libraries."""
+    root = image("cuda_wheels")
+    library(root / SITE / "torch/lib/libc10.so", exports=["_ZN3c103NewEv"])
+    install(root, "torch", "2.8.0")
+    install(root, "nvidia")
+    return root
+
+
+def problems(path, **options):
+    return said(path, **options) + said(path, "warning", **options)
+
+
+@pytest.mark.parametrize(
+    ("binaries", "words"),
+    [
+        ({MODULE: kernels("sm_80")}, ("no code for H100", "only for sm_80")),
+        ({MODULE: kernels("sm_100", "compute_100")}, ("no code for H100",)),
+        ({MODULE: {"needs": ["libcore.so"]}, "libcore.so": kernels("sm_80")}, ("no code for H100",)),
+        ({MODULE: {"needs": ["libcudart.so.11.0"]}}, ("libcudart.so.11.0 is missing", "CUDA 11")),
+        ({MODULE: {"needs": ["libGL.so.1", "libxcb.so.1"]}}, ("libGL.so.1, libxcb.so.1 are missing",)),
+        ({MODULE: {"needs": ["libc.so.6"], "requires": {"libc.so.6": "GLIBC_2.99"}}}, ("lacks GLIBC_2.99",)),
+        ({MODULE: {"imports": ["helper"]}}, ("no library defines helper",)),
+        (
+            {"_C.so": {"needs": ["libc10.so"], "imports": ["_ZN3c103OldEv"]}},
+            ("another release than torch 2.8.0",),
+        ),
+        ({MODULE.replace("311", "310"): {}}, ("compiled for Python 3.10",)),
+        (
+            {MODULE: {"sections": {".rodata": b"Not compiled with CUDA support"}}},
+            ("without its GPU kernels",),
+        ),
+        ({MODULE: {}, "libcuda_ep.so": {"needs": ["libcudnn.so.9"], **kernels("sm_90")}}, ("libcudnn.so.9",)),
+    ],
+)
+def test_a_broken_package_is_an_error_with_or_without_metadata(root, binaries, words):
+    for name, options in binaries.items():
+        library(root / SITE / "ops" / name, **options)
+    only(said(root, **H100), "ops", *words)
+    install(root, "ops")
+    only(said(root, **H100), "ops 1.0", *words)
+
+
+@pytest.mark.parametrize(
+    "binaries",
+    [
+        {MODULE: kernels("sm_70", "compute_70")},
+        {"_ampere.so": kernels("sm_80"), "_hopper.so": kernels("sm_90")},
+        {f"libops{n}.so": {"needs": [f"libcudart.so.{n}"], **kernels("sm_90")} for n in (11, 12, 13)},
+        {MODULE: {}, MODULE.replace("311", "310"): {}, "tbbpool.abi3.so": {"needs": ["libtbb.so.12"]}},
+        {MODULE: {}, "plugins/libqxcb.so": {"needs": ["libxcb.so.1"]}},
+        {"libcuda_ep.so": kernels("sm_90"), "libtensorrt_ep.so": {"needs": ["libnvinfer.so.10"]}},
+        {
+            MODULE: {
+                "needs": ["libcuda.so.1", "libmpi.so.12"],
+                "imports": ["cuInit", "MPI_Init", "PyList_New"],
+            }
+        },
+        {MODULE: {"needs": ["libc10.so"], "imports": ["_ZN3c103NewEv"]}},
+        {MODULE: {}, "libtorch_plugin.so": {"needs": ["libc10.so"], "imports": ["_ZN3c103OldEv"]}},
+        {
+            "_cpu.so": {"sections": {".rodata": b"Not compiled with CUDA support"}},
+            "_gpu.so": kernels("sm_90"),
+        },
+        {"libamd.so": {"sections": {".hip_fatbin": offload_bundle("gfx90a")}}, "libnv.so": kernels("sm_90")},
+    ],
+)
+def test_a_healthy_package_is_quiet(root, binaries):
+    for name, options in binaries.items():
+        library(root / SITE / "ops" / name, **options)
+    install(root, "ops")
+    assert problems(root, **H100) == []
+
+
+def test_how_a_package_came_decides_the_level(root, tmp_path):
+    library(root / SITE / "ops" / MODULE, ["libGL.so.1"])
+    install(root, "ops")
+
+    def level(**known):
+        levels = ("error", "warning", "info")
+        return [
+            name for name in levels if "libGL" in "".join(said(root, name, provenance=Provenance(**known)))
+        ]
+
+    assert level() == level(locked={"ops": "1.0"}) == ["warning"]
+    assert level(locked={}) == ["error"]
+    assert level(locked={"ops": "1.0"}, in_base={"ops": "1.0"}) == ["info"]
+    assert level(requested=RequestedPackages(names=("ops",), skipped=("ops",))) == ["info"]
+    write(root / ".singularity.d/labels.json", json.dumps({"org.orch.imports": "ops"}))
+    only(said(sif(root, tmp_path / "x.sif")), "libGL.so.1")
+
+
+def test_kernel_files_and_programs_need_code_for_the_target(root):
+    write(root / "opt/code/ops/kernels.fatbin", fatbin("sm_80"))
+    library(root / "opt/solver/bin/solve", **kernels("sm_80"))
+    export(root, PYTHONPATH="/opt/code", PATH="/opt/solver/bin:/opt/env/bin")
+    first, second = problems(root, **H100)
+    assert "ops holds no code" in first and "/opt/solver/bin/solve holds no code" in second
+    write(root / "opt/code/ops/kernels.ptx", ".version 8.0\n.target sm_80\n")
+    library(root / "opt/solver/bin/solve_h100", **kernels("sm_90"))
+    assert problems(root, **H100) == []
+
+
+def test_a_target_that_nothing_can_use_is_reported(image):
+    root = image("plain")
+    only(problems(root, **H100), "nothing in the image can use H100")
+    library(root / SITE / "ops" / MODULE, **kernels("sm_90"))
+    assert problems(root, **H100) == []
+    only(problems(root, gpus=["gfx90a"]), "nothing in the image can use MI250X")
+
+
+def test_only_requirements_that_a_later_step_broke_are_reported(root):
+    requires = [
+        "hub>=2",
+        "absent",
+        "old; python_version < '3'",
+        "extra-only; extra == 'all'",
+        "opencv-python",
+    ]
+    install(root, "app", requires=requires)
+    install(root, "hub", "1.0")
+    install(root, "opencv-python-headless")
+    install(root, "from-conda", requires=["absent"], installer="conda")
+    bound, missing = said(root, "warning")
+    assert "app 1.0 requires hub>=2, and hub 1.0 is installed" in bound and "absent, which is not" in missing
+    assert said(root, "warning", provenance=Provenance(locked={"app": "1.0", "hub": "1.0"})) == []
+    only(said(root, "warning", provenance=Provenance(locked={"app": "1.0", "hub": "2.0"})), "hub>=2")
+
+
+def test_distributions_that_overwrite_each_others_code_are_reported(root):
+    for name in ("one", "two"):
+        strays = ("space/__init__.py", "tests/test_all.py", "README.md", "space/LICENSE")
+        install(root, name, files={"space/same.py": "", **dict.fromkeys(strays, name)})
+    assert problems(root) == []
+    for name in ("opencv-python", "opencv-python-headless"):
+        install(root, name, files={"cv2/config.py": name})
+    only(problems(root), "opencv-python 1.0 and opencv-python-headless 1.0 overwrite", "cv2/config.py")
+
+
+def test_a_driver_counts_only_if_it_precedes_the_hosts(root):
+    stub = library(root / "opt/link/libcuda.so.1")
+    library(root / SYSTEM / "libcuda.so.1")
+    export(root, LIBRARY_PATH="/opt/link")
+    assert problems(root) == []
+    export(root, LD_PRELOAD="/opt/link/libcuda.so.1")
+    only(said(root), "/opt/link/libcuda.so.1 is a stub")
+    export(root, LD_PRELOAD="", LD_LIBRARY_PATH="/opt/link")
+    only(said(root), "/opt/link/libcuda.so.1 is a stub")
+    library(stub, sections={".rodata": bytes(200_000)})
+    only(said(root), "found before the host's driver")
+    for release, level in (("470.57", "error"), ("580.95", "warning")):
+        compat = library(root / f"opt/compat/libcuda.so.{release}", sections={".rodata": bytes(200_000)})
+        stub.unlink()
+        stub.symlink_to(f"../compat/{compat.name}")
+        only(said(root, level), "found before the host's driver")
+
+
+@pytest.mark.parametrize(
+    ("name", "errors", "warnings", "harmless"),
+    [
+        ("CUDA_VISIBLE_DEVICES", ["all", "1", "0,1,0"], ["0", "0,1,10"], []),
+        ("CUDA_DEVICE_ORDER", ["pci_bus_id"], [], ["PCI_BUS_ID"]),
+        ("CUPY_GPU_MEMORY_LIMIT", ["80", "8GB", "0.5", "150%"], [], ["0", "80%", "8000000000"]),
+        ("TORCH_NCCL_ASYNC_ERROR_HANDLING", ["true"], [], ["1"]),
+        ("NCCL_ALGO", ["Rings"], [], ["Ring,Tree", "^NVLS", "ring;allreduce:tree"]),
+        ("NCCL_SOCKET_IFNAME", [], ["ib0"], ["^docker0,lo", "lo"]),
+        ("NUMBA_FORCE_CUDA_CC", ["10.0"], [], ["8.0"]),
+        ("NUMBA_ENABLE_CUDASIM", ["1"], [], ["0", "false"]),
+        ("NUMBA_CUDA_MEMORY_MANAGER", ["rmm"], [], ["default", "numpy.x"]),
+        ("TORCH_CUDA_ARCH_LIST", [], ["7.0;8.0"], ["8.0+PTX", "8.0 9.0a", "Hopper;8.0"]),
+        ("TRITON_CACHE_DIR", ["/opt/cache", "/root/.triton"], ["/scratch/me"], ["/tmp/triton", "cache"]),
+    ],
+)
+def test_a_setting_is_judged_by_its_value(root, name, errors, warnings, harmless):
+    for value in (*errors, *warnings, *harmless):
+        export(root, **{name: value})
+        counts = len(said(root, **H100)), len(said(root, "warning", **H100))
+        assert counts == (value in errors, value in warnings), value
+
+
+def test_a_variable_that_python_sets_as_it_starts_is_judged(image, tmp_path):
+    write(tmp_path / "sitecustomize.py", "import os\nprint('hello')\nos.environ['JAX_PLATFORMS'] = 'cpu'\n")
+    env = {"PYTHONPATH": str(tmp_path), "HIP_VISIBLE_DEVICES": "3", "LC_ALL": "C.UTF-8"}
+    output = subprocess.check_output([sys.executable, "-c", started.PROGRAM], env=env, text=True)
+    variables = started.variables(output.splitlines())
+    assert variables == {"JAX_PLATFORMS": "cpu"}
+    only(
+        said(image("jax_rocm"), started=variables),
+        "JAX_PLATFORMS='cpu' switches the GPU off",
+        "sitecustomize",
+    )
