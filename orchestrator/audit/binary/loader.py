@@ -72,7 +72,8 @@ class Loader:
             self._program = self._map(real, None, None)
             if self._program:
                 self._link(self._program)
-        for name in self._variables.get("LD_PRELOAD", "").replace(":", " ").split():
+        preloaded = f"{self._variables.get('LD_PRELOAD', '')} {self._tree.text('/etc/ld.so.preload')}"
+        for name in preloaded.replace(":", " ").split():
             failures = len(self.faults)
             self.open(name)
             del self.faults[failures:]  # the loader prints a warning and continues

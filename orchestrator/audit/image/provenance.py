@@ -11,7 +11,6 @@ from packaging.utils import canonicalize_name, canonicalize_version
 
 from orchestrator.audit.image.distributions import Distribution
 from orchestrator.errors import InputError
-from orchestrator.lock import lockfile
 from orchestrator.model.package_labels import RequestedPackages
 
 
@@ -33,8 +32,12 @@ class Provenance:
     def of(cls, labels: Mapping[str, str], root: Path | None, variant_id: str) -> Provenance:
         """Read an image's labels, and its lock if it belongs to the project in `root`."""
         requested = RequestedPackages.from_labels(labels)
+        if root is None:
+            return cls(requested=requested)
+        from orchestrator.lock import lockfile  # slow to import
+
         try:
-            lock = lockfile.read(lockfile.lock_path(root, variant_id)) if root else None
+            lock = lockfile.read(lockfile.lock_path(root, variant_id))
         except InputError:  # the commands that use the lock report it
             lock = None
         if lock is None or not lock.stages:
@@ -67,8 +70,10 @@ class Provenance:
             return Role.REQUESTED
         if distribution and _is_same_release(self.in_base.get(name, ""), distribution.version):
             return Role.IN_BASE
-        is_added = self.locked is not None and not (distribution and self.is_as_resolved(name, distribution))
-        return Role.REQUESTED if is_added and not is_required else Role.DEPENDENCY
+        if self.locked is None or (distribution and self.is_as_resolved(name, distribution)):
+            return Role.DEPENDENCY
+        # A later step replaced it, or added it for its own sake or as another package's dependency.
+        return Role.DEPENDENCY if is_required and name not in self.locked else Role.REQUESTED
 
     def _is_named(self, name: str) -> bool:
         return self.requested is not None and name in self.requested.names

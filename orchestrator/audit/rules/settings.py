@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -23,7 +24,7 @@ def check(
 
     For a host environment there are only warnings, because a job's variables may differ from this shell's.
     """
-    values = {**python.variables.values, **started}
+    values = {**_nccl_file(python), **python.variables.values, **started}
     findings = switches.harmful(values, use)
     for place in switches.places(use) if audited.is_image else ():
         for name in filter(values.get, place.names):
@@ -37,6 +38,12 @@ def check(
             yield finding
         elif finding.level == "error":
             yield replace(finding, level="warning")
+
+
+def _nccl_file(python: Python) -> dict[str, str]:
+    """Return the defaults that NCCL reads from its configuration file."""
+    path = python.variables.values.get("NCCL_CONF_FILE", "/etc/nccl.conf")
+    return dict(re.findall(r"(?m)^(NCCL_\w+)=(.*)$", python.tree.text(path)))
 
 
 def _check_place(python: Python, place: Place, name: str, value: str, use: GpuUse) -> Finding | None:

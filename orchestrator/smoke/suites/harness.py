@@ -1,6 +1,5 @@
 """Provides the building blocks of the suites. Like every file here, it runs on Python 3.6 without orch."""
 
-import importlib.util
 from typing import Any, Callable, NamedTuple, Optional, Sequence, Tuple
 
 CPU = "cpu"
@@ -54,17 +53,14 @@ class Suite(NamedTuple):
     # they load libraries and change the framework's settings in ways that a job does not.
     preflight: Sequence[CheckFunction] = ()
     parallel: Sequence[CheckFunction] = ()  # run by every task of a Slurm step together, with --parallel
+    optional: Sequence[
+        str
+    ] = ()  # modules that the framework does not require; a check that lacks one is skipped
 
 
 def require(condition: object, complaint: str) -> None:
     if not condition:
         raise Failure(complaint)
-
-
-def require_package(module: str) -> None:
-    """Skip a check that needs a package which the framework itself does not require."""
-    if not importlib.util.find_spec(module):
-        raise Skip(f"it needs {module}, which is not installed")
 
 
 def require_vendor(setting: Config, what: str, built_for: Optional[str]) -> Result:

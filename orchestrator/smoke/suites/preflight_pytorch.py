@@ -13,6 +13,7 @@ from preflight import check_cudnn_parts, open_library, require_gpu_binary, run_t
 
 # PyTorch opens these at the first call of a solver, or of a kernel that is compiled at run time.
 OPENED_LATER = ("libtorch_cuda_*.so", "libtorch_hip*.so", "libcaffe2_nvrtc.so")
+ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 FIRST_TRITON_CAPABILITY = 80
 
 
@@ -20,6 +21,8 @@ def settings(config: Config) -> Result:
     """Parse the allocator's variables, which PyTorch otherwise does when it first uses a GPU."""
     if config.vendor is None:
         raise Skip("the image is not meant for a GPU")
+    # Otherwise the parser's first call reads these itself.
+    values = {name: os.environ.pop(name) for name in ALLOCATOR_VARIABLES if os.environ.get(name)}
     import torch
 
     names = ["PYTORCH_CUDA_ALLOC_CONF", *(["PYTORCH_HIP_ALLOC_CONF"] if config.vendor == "amd" else [])]
@@ -28,7 +31,7 @@ def settings(config: Config) -> Result:
         names.append("PYTORCH_ALLOC_CONF")
     else:
         parse = getattr(torch._C, "_cuda_cudaCachingAllocator_set_allocator_settings", None)
-    given = [name for name in names if os.environ.get(name)]
+    given = [name for name in names if name in values]
     if not given:
         return Result("the allocator has its default settings")
     if not parse:
@@ -36,10 +39,10 @@ def settings(config: Config) -> Result:
     for name in given:
         try:
             # The parser asks the driver whether it has this backend.
-            parse(re.sub(r"backend\s*:\s*cudaMallocAsync\s*(,|$)", "", os.environ[name]).rstrip(", "))
+            parse(re.sub(r"backend\s*:\s*cudaMallocAsync\s*(,|$)", "", values[name]).rstrip(", "))
         except (ValueError, RuntimeError, IndexError) as error:
             reason = str(error).partition("\n")[0]
-            raise Failure(f"PyTorch cannot start a GPU with {name}={os.environ[name]!r}: {reason}") from None
+            raise Failure(f"PyTorch cannot start a GPU with {name}={values[name]!r}: {reason}") from None
     return Result(f"PyTorch accepts {' and '.join(given)}")
 
 

@@ -89,7 +89,7 @@ def parallel_plan_of(name: str, suite: Suite) -> Iterator[Planned]:
 def results_of(name: str, config: Config, options: argparse.Namespace) -> Iterator[Dict[str, Any]]:
     suite = SUITES[name]
     plan = list(parallel_plan_of(name, suite) if options.parallel else plan_of(name, suite, config.gpu))
-    worker = Worker(plan, config)
+    worker = Worker(plan, config, suite.optional)
     obstacles: Dict[bool, str] = {}  # keyed by whether only the GPU checks are blocked
     try:
         for index, planned in enumerate(plan):

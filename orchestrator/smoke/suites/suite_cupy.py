@@ -18,7 +18,6 @@ from harness import (
     normally_distributed,
     product_of,
     require,
-    require_package,
     sample,
     sparse_sample,
     vector_add,
@@ -177,7 +176,6 @@ def sparse(config: Config) -> Result:
 
 
 def convolution(config: Config) -> Result:
-    require_package("scipy")
     import cupy
     import cupyx.scipy.ndimage
     import scipy.ndimage
@@ -193,4 +191,5 @@ SUITE = Suite(
     on_cpu=(compilation,),
     on_gpu=(devices, raw_kernel, product, solver, fft, random, sparse, convolution),
     preflight=(load,),
+    optional=("scipy",),
 )

@@ -22,7 +22,6 @@ from harness import (
     normally_distributed,
     product_of,
     require,
-    require_package,
     sample,
     sparse_sample,
 )
@@ -105,7 +104,6 @@ def random(config: Config) -> Result:
 
 
 def sparse(config: Config) -> Result:
-    require_package("scipy")
     import jax
     import scipy.sparse
     from jax.experimental.sparse import CSR, csr_matmat
@@ -218,4 +216,5 @@ SUITE = Suite(
     on_gpu=(devices, *COMPUTATIONS, collective),
     preflight=(preflight_jax.load, preflight_jax.compile),
     parallel=(allreduce,),
+    optional=("scipy",),
 )

@@ -23,6 +23,7 @@ from harness import (
     lstm_sample,
     normally_distributed,
     product_of,
+    require,
     require_vendor,
     sample,
     sparse_sample,
@@ -57,6 +58,14 @@ def devices(config: Config) -> Result:
 
     torch.cuda.init()  # unlike is_available, this reports what is wrong
     return Result(f"{torch.cuda.device_count()} found", torch.cuda.get_device_name(0))
+
+
+def arithmetic(config: Config) -> Result:
+    """Compute without NumPy, which PyTorch does not require and the other checks compare with."""
+    matrix = _tensor(config, [[1.0, 2.0], [3.0, 4.0]])
+    result = matrix @ matrix + 1
+    require(result.tolist() == [[8, 11], [16, 23]], f"wrong result: {result.tolist()}")
+    return Result("a small matrix product is exact", _place(result))
 
 
 def product(config: Config) -> Result:
@@ -184,14 +193,15 @@ def allreduce(config: Config) -> Result:
 
 
 COMPUTATIONS = (
-    *(product, solver, fft, random, sparse, convolution, batch_norm, recurrent),
+    *(arithmetic, product, solver, fft, random, sparse, convolution, batch_norm, recurrent),
     *(special_function, compiled, optimiser),
 )
 SUITE = Suite(
     "torch",
-    general=(backend, preflight_pytorch.settings),
+    general=(backend,),
     on_cpu=COMPUTATIONS,
     on_gpu=(devices, *COMPUTATIONS),
-    preflight=(preflight_pytorch.load, preflight_pytorch.compile),
+    preflight=(preflight_pytorch.settings, preflight_pytorch.load, preflight_pytorch.compile),
     parallel=(allreduce,),
+    optional=("numpy",),
 )

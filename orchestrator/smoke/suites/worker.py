@@ -31,8 +31,8 @@ class Verdict(NamedTuple):
 class Worker:
     """Manages the child process. The parent imports no framework, so it is safe to fork."""
 
-    def __init__(self, plan: Sequence[Planned], config: Config) -> None:
-        self._plan, self._setting = plan, config
+    def __init__(self, plan: Sequence[Planned], config: Config, optional: Sequence[str] = ()) -> None:
+        self._plan, self._setting, self._optional = plan, config, optional
         self._child: Any = None
 
     def run(self, index: int, limit: float) -> Verdict:
@@ -76,7 +76,7 @@ class Worker:
         faulthandler.enable()
         while True:
             planned = self._plan[pipe.recv()]
-            verdict = _judge(planned, self._setting)
+            verdict = _judge(planned, self._setting, () if planned.required else self._optional)
             if verdict.status == "failed" and planned.on_gpu and planned.required:
                 verdict = verdict._replace(detail=verdict.detail + _hidden())
             sys.stdout.flush()
@@ -84,7 +84,7 @@ class Worker:
             pipe.send(tuple(verdict))
 
 
-def _judge(planned: Planned, config: Config) -> Verdict:
+def _judge(planned: Planned, config: Config, optional: Sequence[str]) -> Verdict:
     try:
         if planned.on_gpu and config.vendor == "nvidia":
             # Frameworks report a missing driver as an old driver or a plugin error.
@@ -95,6 +95,8 @@ def _judge(planned: Planned, config: Config) -> Verdict:
     except Failure as complaint:
         return Verdict("failed", str(complaint))
     except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name in optional:
+            return Verdict("skipped", f"it needs {error.name}, which is not installed")
         traceback.print_exc()
         return Verdict("failed", f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
     if planned.on_gpu and result.device in ("", CPU):
