@@ -139,8 +139,10 @@ def _contents(contents: ImageContents, audit_target: AuditTarget) -> Iterator[Fi
     if not (found or audit_target.frameworks):
         *others, last = (facts.axes()[name].title for name in auditable())
         message = f"no {', '.join(others)} or {last} was found {where}"
-        is_expected = audit_target.is_stated or audit_target.profile.gpus
-        yield Finding(level="info" if is_expected else "warning", message=message)
+        if audit_target.is_stated or audit_target.profile.gpus:
+            yield Finding(level="info", message=message)
+        else:
+            yield Finding(level="warning", message=f"{message}, so no GPU code was checked")
     for other in contents.elsewhere:
         message = f"{other.title} in {other.python.prefix} was not audited: only the one {where} was"
         yield Finding(level="warning", message=message, fix="put the environment that jobs use first on PATH")

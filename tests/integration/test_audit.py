@@ -274,7 +274,7 @@ def test_a_framework_that_came_along_does_not_fail_the_image(image):
 
 
 def test_an_image_that_cannot_use_a_gpu_is_never_just_ok(image):
-    only(said(root := image("plain"), "warning"), "no JAX, TensorFlow")
+    only(said(root := image("plain"), "warning"), "no GPU code was checked")
     package(root / SITE, "jax", "0.4.35")
     only(said(root, "warning"), "will run on the CPU")
     only(said(root, gpus=["sm_80"]), "jax[cuda12]")

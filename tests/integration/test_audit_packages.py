@@ -230,3 +230,10 @@ def test_a_variable_that_python_sets_as_it_starts_is_judged(image, tmp_path):
         "JAX_PLATFORMS='cpu' switches the GPU off",
         "sitecustomize",
     )
+
+
+def test_information_and_sources_are_shown_only_on_request(image, orch):
+    export(root := image("jax_rocm"), JAX_PLATFORMS="cpu")
+    brief, full = (orch("audit", root, *words, status=1).stdout for words in ((), ("--verbose",)))
+    assert "switches the GPU off" in brief and "info:" not in brief and "source:" not in brief
+    assert "info:" in full and "source:" in full

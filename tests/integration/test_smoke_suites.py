@@ -70,3 +70,8 @@ def test_the_collective_sums_over_several_devices(jax):
     )
     lines = run(jax, "--gpu=off", before=only, status=0, XLA_FLAGS="--xla_force_host_platform_device_count=4")
     assert "a sum over 4 devices" in lines["jax/collective"]
+
+
+def test_jax_parses_its_allocator_settings_without_a_gpu(jax):
+    lines = run(jax, "--vendor=amd", status=1, XLA_PYTHON_CLIENT_ALLOCATOR="cuda_malloc_async")
+    assert "XLA_PYTHON_CLIENT_ALLOCATOR='cuda_malloc_async'" in lines["jax/plugin"]

@@ -55,9 +55,10 @@ def _module_name(path: str) -> str:
 
 
 def plugin(config: Config) -> Result:
-    """Find the plugin as JAX's discovery does. This needs none of the GPU libraries."""
+    """Find the plugin as JAX's discovery does, and parse its settings. This needs no GPU library."""
     if config.vendor is None:
         raise Skip("the image is not meant for a GPU")
+    _parse_settings()
     platform = PLATFORMS[config.vendor]
     runtime = _runtime(platform)
     if not runtime:
@@ -68,21 +69,17 @@ def plugin(config: Config) -> Result:
     return Result(runtime)
 
 
-def settings(config: Config) -> Result:
-    """Parse the allocator's variables as the plugin does. It falls back to the CPU if it cannot."""
-    if config.vendor is None:
-        raise Skip("the image is not meant for a GPU")
+def _parse_settings() -> None:
+    """Parse the allocator's variables as the plugin does. If it cannot, JAX falls back to the CPU."""
     from jaxlib import xla_client
 
-    if not hasattr(xla_client, "generate_pjrt_gpu_plugin_options"):
-        raise Skip("this JAX parses its settings only when it starts a GPU")
     try:
-        options = xla_client.generate_pjrt_gpu_plugin_options()
+        if hasattr(xla_client, "generate_pjrt_gpu_plugin_options"):
+            xla_client.generate_pjrt_gpu_plugin_options()
     except ValueError as error:
         names = sorted(name for name in os.environ if re.match("XLA_(PYTHON_)?CLIENT_(?!PREALLOCATE)", name))
         given = ", ".join(f"{name}={os.environ[name]!r}" for name in names)
         raise Failure(f"JAX cannot start a GPU with {given}: {error}") from None
-    return Result(f"JAX accepts its settings, with the {options.get('allocator', 'default')} allocator")
 
 
 def _start(platform: str) -> str:

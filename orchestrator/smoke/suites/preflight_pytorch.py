@@ -17,37 +17,32 @@ ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYT
 FIRST_TRITON_CAPABILITY = 80
 
 
-def settings(config: Config) -> Result:
+def _parse_settings(vendor: str) -> None:
     """Parse the allocator's variables, which PyTorch otherwise does when it first uses a GPU."""
-    if config.vendor is None:
-        raise Skip("the image is not meant for a GPU")
-    # Otherwise the parser's first call reads these itself.
+    # The parser's first call would read these itself.
     values = {name: os.environ.pop(name) for name in ALLOCATOR_VARIABLES if os.environ.get(name)}
     import torch
 
-    names = ["PYTORCH_CUDA_ALLOC_CONF", *(["PYTORCH_HIP_ALLOC_CONF"] if config.vendor == "amd" else [])]
+    if vendor != "amd":
+        values.pop("PYTORCH_HIP_ALLOC_CONF", None)
     parse = getattr(torch._C, "_accelerator_setAllocatorSettings", None)
-    if parse:
-        names.append("PYTORCH_ALLOC_CONF")
-    else:
+    if parse is None:
+        values.pop("PYTORCH_ALLOC_CONF", None)  # these releases do not read it
         parse = getattr(torch._C, "_cuda_cudaCachingAllocator_set_allocator_settings", None)
-    given = [name for name in names if name in values]
-    if not given:
-        return Result("the allocator has its default settings")
-    if not parse:
-        raise Skip("this PyTorch parses its settings only when it starts a GPU")
-    for name in given:
+    if parse is None:
+        return
+    for name, value in values.items():
         try:
-            # The parser asks the driver whether it has this backend.
-            parse(re.sub(r"backend\s*:\s*cudaMallocAsync\s*(,|$)", "", values[name]).rstrip(", "))
+            # The parser would ask the driver whether it has this backend.
+            parse(re.sub(r"backend\s*:\s*(cuda|hip)MallocAsync\s*(,|$)", "", value).rstrip(", "))
         except (ValueError, RuntimeError, IndexError) as error:
             reason = str(error).partition("\n")[0]
-            raise Failure(f"PyTorch cannot start a GPU with {name}={values[name]!r}: {reason}") from None
-    return Result(f"PyTorch accepts {' and '.join(given)}")
+            raise Failure(f"PyTorch cannot start a GPU with {name}={value!r}: {reason}") from None
 
 
 def load(setting: Config) -> Result:
     vendor = vendor_of(setting)
+    _parse_settings(vendor)
     import torch
 
     directory = glob.escape(os.path.join(os.path.dirname(torch.__file__), "lib"))

@@ -211,7 +211,7 @@ def classifier(config: Config) -> Result:
 COMPUTATIONS = (jit, grad, solver, fft, random, sparse, convolution, recurrent, classifier)
 SUITE = Suite(
     "jax",
-    general=(preflight_jax.plugin, preflight_jax.settings),
+    general=(preflight_jax.plugin,),
     on_cpu=COMPUTATIONS,
     on_gpu=(devices, *COMPUTATIONS, collective),
     preflight=(preflight_jax.load, preflight_jax.compile),

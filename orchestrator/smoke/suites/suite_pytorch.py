@@ -201,7 +201,7 @@ SUITE = Suite(
     general=(backend,),
     on_cpu=COMPUTATIONS,
     on_gpu=(devices, *COMPUTATIONS),
-    preflight=(preflight_pytorch.settings, preflight_pytorch.load, preflight_pytorch.compile),
+    preflight=(preflight_pytorch.load, preflight_pytorch.compile),
     parallel=(allreduce,),
     optional=("numpy",),
 )

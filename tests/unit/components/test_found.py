@@ -178,3 +178,16 @@ def test_a_framework_in_the_base_is_checked_and_tested_but_not_installed(tmp_pat
     assert messages(plan_of(tmp_path, "gpus: [A100]", found=found)) == [
         "the base: this PyTorch is built for ROCm, so it cannot use the A100 (sm_80)"
     ]
+
+
+@pytest.mark.parametrize(
+    ("jax", "target"),
+    [
+        ("jax[cpu]==0.6.2", "sites: [frontier]"),
+        ("jax[cuda12]==0.5.3", "gpus: [MI250X]"),
+        ("jax[cpu]==0.6.2", "gpus: [A100]"),
+    ],
+)
+def test_plain_numba_does_not_excuse_a_framework_that_cannot_use_the_target(tmp_path, jax, target):
+    plan = plan_of(tmp_path, f"requirements: r.txt, {target}", jax, "numba==0.61.2")
+    assert any("this JAX" in message for message in messages(plan))

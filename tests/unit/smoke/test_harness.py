@@ -21,12 +21,15 @@ def raises(_): print("no newline", end=""); raise KeyError("x")
 def works(_): return Result("fine", "some GPU")
 def falls_back(_): return Result("fine", CPU)
 def says_nothing(_): return Result("fine")
+def lacks_optional(_): import absent_companion
+def lacks_required(_): import absent_dependency
 def pollutes(_): sys.polluted = True; return Result("fine")
 def starts_clean(_): return Result(str(hasattr(sys, "polluted")))
 
 run.SUITES = {
     "unruly": Suite("", general=(crashes, hangs, leaves, raises), on_gpu=(works, falls_back, says_nothing)),
     "absent": Suite("no_such_module", general=(works,)),
+    "bare": Suite("", general=(lacks_optional, lacks_required), optional=("absent_companion",)),
     "leaked": Suite("stray"),
     "no_gpu": Suite("", general=(pollutes,), on_gpu=(falls_back, works), preflight=(starts_clean,)),
 }
@@ -90,3 +93,10 @@ def test_suites_need_neither_a_new_python_nor_orch(path):
         ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)
     )
     assert not [word for word in ("orchestrator", "__future__", "dataclasses") if word in imports]
+
+
+def test_a_check_is_skipped_only_for_a_package_that_its_suite_calls_optional(tmp_path):
+    assert results(tmp_path, "bare") == {
+        "bare/lacks_optional": ("skipped", "it needs absent_companion, which is not installed"),
+        "bare/lacks_required": ("failed", "ModuleNotFoundError: No module named 'absent_dependency'"),
+    }
