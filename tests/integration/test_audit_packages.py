@@ -1,4 +1,4 @@
-"""Tests the audit of everything beside the frameworks: compiled packages, requirements, settings, the driver."""
+"""Tests the audit of compiled packages, requirements, settings and copies of the driver."""
 
 import hashlib
 import json
