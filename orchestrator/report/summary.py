@@ -39,8 +39,9 @@ def _details(report: BuildReport) -> None:
         return
     print_out(report.id)
     show_findings(findings)
-    for label, _, text in (line.partition(": ") for line in warnings):
-        print_out(text, label, indent=4 if label == "fix" else 2)
+    for line in warnings:
+        kind, _, message = line.partition(": ")
+        print_out(message, kind, indent=4 if kind == "fix" else 2)
     if failure := report.failure:
         print_out(failure.error, "error", indent=2)
         show_check_lines([check for check in report.checks if check.status == "failed"])

@@ -64,7 +64,7 @@ class Provenance:
 
     def role(self, name: str, distribution: Distribution | None, *, is_required: bool) -> Role:
         """Return a package's role. `is_required` says whether another distribution depends on it."""
-        if self.requested and name in map(canonicalize_name, self.requested.skipped):
+        if self.requested and name in self.requested.skipped:
             return Role.WAIVED
         if self._is_named(name):
             return Role.REQUESTED
