@@ -113,6 +113,15 @@ def test_a_healthy_package_is_quiet(root, binaries):
     assert problems(root, **H100) == []
 
 
+def test_one_of_the_users_own_modules_without_the_target_is_a_warning(root):
+    library(root / SITE / "ops/_scan.so", **kernels("sm_90"))
+    library(root / SITE / "ops/_attention.so", **kernels("sm_80"))
+    install(root, "ops")
+    only(said(root, "warning", **H100), "_attention.so of ops 1.0 holds no code for H100")
+    install(root, "ops", tag="manylinux_2_28_x86_64")
+    assert problems(root, **H100) == []
+
+
 def test_how_a_package_came_decides_the_level(root, tmp_path):
     library(root / SITE / "ops" / MODULE, ["libGL.so.1"])
     install(root, "ops")

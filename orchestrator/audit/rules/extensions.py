@@ -31,6 +31,7 @@ _TOOLKITS = {"nvidia": "CUDA", "amd": "ROCm"}
 _NO_KERNELS = rb"(?i)((?:not (?:compiled|built) with|(?:compiled|built) without) (?:cuda|gpu|rocm|hip))"
 _OPENS_DRIVER = {"nvidia": rb"(libcuda\.so)", "amd": rb"(libamdhip64\.so)"}
 _TOOLKIT_PACKAGES = r"nvidia|cuda-|cutensor|-?rocm"
+_NAMES_A_GPU = re.compile(r"(?i)\d|pascal|volta|turing|ampere|ada|hopper|blackwell|[cr]dna|legacy|fallback")
 _SMALLEST_COMPILER = 4 << 20
 
 
@@ -167,6 +168,22 @@ class _Package:
                 return self._lacks_code(target, [binary.code for binary in self.for_gpu])
             if not any(self._loading(fitting)):
                 return self._cannot_load(fitting)
+        return self._check_each_local_binary()
+
+    def _check_each_local_binary(self) -> Finding | None:
+        """Report one of a user's own binaries that lacks a target, unless it is named for other GPUs."""
+        distribution = self._package.distribution
+        if self._role is not Role.REQUESTED or (distribution and not distribution.is_built_locally):
+            return None
+        for binary in self.for_gpu:
+            directory = posixpath.basename(posixpath.dirname(binary.path))
+            is_general = any(code.kind == "gfx" or not code.suffix for code in binary.code.sample)
+            if not is_general or _NAMES_A_GPU.search(f"{directory}/{binary.name.partition('.')[0]}"):
+                continue
+            for target in self._gpus.targets:
+                if not binary.code.runs_on(target):
+                    finding = self._lacks_code(target, [binary.code])
+                    return replace(finding, level="warning", message=f"{binary.name} of {finding.message}")
         return None
 
     def _cannot_use_gpu(self) -> Finding:
