@@ -177,6 +177,13 @@ def test_only_requirements_that_a_later_step_broke_are_reported(root):
     only(said(root, "warning", provenance=Provenance(locked={"app": "1.0", "hub": "2.0"})), "hub>=2")
 
 
+def test_another_build_meets_a_requirement_unless_it_gives_up_the_gpu(root):
+    install(root, "app", requires=["faiss-cpu", "onnxruntime-gpu"])
+    install(root, "faiss-gpu-cu12")
+    install(root, "onnxruntime")
+    only(problems(root), "requires onnxruntime-gpu")
+
+
 def test_distributions_that_overwrite_each_others_code_are_reported(root):
     for name in ("one", "two"):
         strays = ("space/__init__.py", "tests/test_all.py", "README.md", "space/LICENSE")

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from orchestrator.audit.image.distributions import Distribution, Installed, is_part_of_framework
 from orchestrator.audit.image.provenance import Provenance, Role
+from orchestrator.facts.aliases import alias_of
 from orchestrator.model.findings import Finding
 
 _MOST_REQUIREMENTS = 10
@@ -52,6 +53,11 @@ def _unmet(installed: Installed, provenance: Provenance) -> Iterator[Finding]:
 
 def _has_substitute(installed: Installed, name: str) -> bool:
     """Return whether another distribution provides a package, as tensorflow-rocm does for tensorflow."""
+    if wanted := alias_of(name):
+        builds = (
+            alias for alias in map(alias_of, installed.by_name) if alias and alias.package == wanted.package
+        )
+        return any(wanted.kind != "gpu" or alias.kind != "cpu" for alias in builds)
     if any(f"{name}-{build}" in installed.by_name for build in _BUILDS):
         return True
     if name.rpartition("-")[2] in _BUILDS and name.rpartition("-")[0] in installed.by_name:
