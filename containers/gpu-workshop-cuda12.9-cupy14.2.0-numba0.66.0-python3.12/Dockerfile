@@ -99,6 +99,7 @@ RUN rm -rf /.orch
 LABEL org.opencontainers.image.title="gpu-workshop"
 LABEL org.opencontainers.image.version="gpu-workshop-cuda12.9-cupy14.2.0-numba0.66.0-python3.12"
 LABEL org.opencontainers.image.description="Numba 0.66.0, CuPy 14.2.0 and Python 3.12, for CUDA 12.9 on V100 (sm_70), T4 (sm_75), A100 (sm_80) and H100 (sm_90)."
+LABEL org.orch.imports="astropy,jupyterlab,matplotlib,scipy,*"
 LABEL org.orch.id="gpu-workshop-cuda12.9-cupy14.2.0-numba0.66.0-python3.12"
 LABEL org.orch.python="3.12"
 LABEL org.orch.cuda="12.9"

@@ -55,5 +55,8 @@ class Runner(Protocol):
     def attach(self, launch: Launch) -> int:
         """Run the command on the terminal, in the current directory, and return its exit status."""
 
+    def labels(self) -> Mapping[str, str]:
+        """Return the image's labels."""
+
     def contents(self, task: Task) -> AbstractContextManager[ImageFiles]:
         """Make the image's files readable for the duration of a `with` block."""

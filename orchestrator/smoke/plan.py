@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,9 +14,11 @@ from orchestrator.audit.binary.kernels import GpuCode
 from orchestrator.engines.launch import Bind
 from orchestrator.engines.runners import rocm_binds, rocm_missing
 from orchestrator.errors import InputError
+from orchestrator.facts.tables import load_table
 from orchestrator.host import gpus
 from orchestrator.host.machine import Host
 from orchestrator.model.artifact import ImageSpec
+from orchestrator.model.package_labels import RequestedPackages
 from orchestrator.smoke.session import MARK, SessionStep
 
 GpuMode = Literal["auto", "required", "off"]
@@ -24,6 +27,8 @@ SUITES = Path(__file__).parent / "suites"
 # The paths of the suites and the user's MNIST files inside the container.
 SUITES_INSIDE = "/.smoke/suites"
 MNIST_INSIDE = "/.smoke/mnist"
+
+_PYTHON = '"$(command -v python || echo python3)"'
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,9 +112,31 @@ def suite_steps(profile: ImageSpec, hardware: Hardware, *, limit: float, mnist: 
         *(["--no-rocm"] if profile.host_rocm and not hardware.binds else []),
         *([f"--mnist={MNIST_INSIDE}"] if mnist else []),
     ]
-    python = '"$(command -v python || echo python3)"'
-    command = f'exec {python} {SUITES_INSIDE}/run.py --mark="${MARK}" {shlex.join(options)}'
+    command = f'exec {_PYTHON} {SUITES_INSIDE}/run.py --mark="${MARK}" {shlex.join(options)}'
     return [SessionStep(name, f"{command} {name}", "suite") for name in suite_names(profile)]
+
+
+def packages_step(
+    requested: RequestedPackages, profile: ImageSpec, hardware: Hardware, limit: float
+) -> SessionStep:
+    """Return the step that imports the user's packages. Conda packages may come without a Python."""
+    modules = (load_table(name).get("job", {}).get("module", name) for name in frameworks_of(profile))
+    options = [
+        f"--timeout={limit}",
+        *(["--gpu"] if hardware.gpus else []),
+        *(["--no-rocm"] if profile.host_rocm and not hardware.binds else []),
+        *(["--unnamed"] if requested.includes_unnamed else []),
+        *(f"--skip={name}" for name in requested.skipped),
+        *(f"--tested={module}" for module in modules),
+    ]
+    arguments = shlex.join([*options, "--", *requested.names])
+    skipped = json.dumps({"name": "packages", "status": "skipped", "detail": "the image has no Python"})
+    script = f"""if command -v {_PYTHON} >/dev/null; then
+    exec {_PYTHON} {SUITES_INSIDE}/packages.py --mark="${MARK}" {arguments}
+fi
+echo "${MARK}" {shlex.quote(skipped)}
+echo "${MARK}" done"""
+    return SessionStep("packages", script, "suite")
 
 
 def own_steps(profile: ImageSpec) -> list[SessionStep]:

@@ -18,9 +18,10 @@ from orchestrator.host.task import Task
 from orchestrator.images import store
 from orchestrator.model.artifact import Artifact, ImageSpec, TestRun
 from orchestrator.model.findings import Check, Finding
+from orchestrator.model.package_labels import RequestedPackages
 from orchestrator.parsing import units
 from orchestrator.sites import Site
-from orchestrator.smoke import host_problems, plan
+from orchestrator.smoke import host_problems, plan, started
 from orchestrator.smoke.session import StepResult, log_check, run_steps
 from orchestrator.smoke.versions import INVENTORY, version_checks
 
@@ -64,9 +65,13 @@ def run_smoke_tests(
             hardware = plan.hardware_for(profile, gpu, host)
             targets = [site] if site else [sites[name] for name in profile.sites if name in sites]
 
+            provenance = audit.Provenance.of(runner.labels(), root, artifact.id)
+
             def all_checks(hardware: plan.Hardware) -> list[Check]:
-                ran = _run(runner, profile, hardware, task, mnist=mnist, limit=limit, foreign=foreign)
-                return [*ran, _audit(runner, profile, targets, hardware, host, task)]
+                ran, variables = _run(
+                    runner, profile, hardware, task, mnist=mnist, limit=limit, foreign=foreign
+                )
+                return [*ran, _audit(runner, profile, targets, hardware, provenance, variables, host, task)]
 
             checks, hardware = _around_broken_rocm(all_checks, hardware)
     used = hardware.gpus if plan.frameworks_of(profile) else None
@@ -123,15 +128,21 @@ def _run(
     mnist: Path | None,
     limit: float,
     foreign: bool,
-) -> list[Check]:
+) -> tuple[list[Check], dict[str, str]]:
+    """Return the checks that run in the image, and the variables that its Python sets as it starts."""
     asked = replace(profile, versions={}) if foreign else profile
     suites = plan.suite_steps(profile, hardware, limit=limit, mnist=mnist is not None)
     binds = [*hardware.binds]
-    if suites:
+    requested = RequestedPackages.from_labels(runner.labels())
+    imports = [plan.packages_step(requested, profile, hardware, limit)] if requested else []
+    if suites or imports:
         binds.append(Bind(plan.SUITES, plan.SUITES_INSIDE))
     if mnist:
         binds.append(Bind(mnist.resolve(), plan.MNIST_INSIDE))
-    steps = [*([INVENTORY] if asked.versions else []), *suites, *plan.own_steps(profile)]
+    queries = [INVENTORY] if asked.versions else []
+    if profile.vendor or profile.gpus:
+        queries.append(started.STEP)
+    steps = [*queries, *suites, *imports, *plan.own_steps(profile)]
     task.step("start the image" + (f" on {hardware.gpus.name}" if hardware.gpus else ""))
     results = run_steps(runner, Launch(argv=(), binds=tuple(binds), gpus=hardware.gpus), steps, task, limit)
     host_problems.raise_if_host_failed(results)
@@ -142,11 +153,14 @@ def _run(
     start, *rest = (
         _explained(result, results)
         for result in results
-        if result.check.name != INVENTORY.name or result.check.status == "failed"
+        if result.check.name not in (INVENTORY.name, started.STEP.name) or result.check.status == "failed"
     )
     if foreign and not suites:
         rest.append(Check(name="suites", status="skipped", detail="no framework was found in the image"))
-    return [start, *versions, *rest]
+    reported = (
+        line for result in results if result.check.name == started.STEP.name for line in result.output
+    )
+    return [start, *versions, *rest], started.variables(reported)
 
 
 def _explained(result: StepResult, results: Sequence[StepResult]) -> Check:
@@ -166,7 +180,14 @@ def _explained(result: StepResult, results: Sequence[StepResult]) -> Check:
 
 
 def _audit(
-    runner: Runner, profile: ImageSpec, sites: Sequence[Site], hardware: plan.Hardware, host: Host, task: Task
+    runner: Runner,
+    profile: ImageSpec,
+    sites: Sequence[Site],
+    hardware: plan.Hardware,
+    provenance: audit.Provenance,
+    variables: Mapping[str, str],
+    host: Host,
+    task: Task,
 ) -> Check:
     task.step("audit")
     start = time.monotonic()
@@ -179,6 +200,8 @@ def _audit(
                 host=host,
                 env=contents.env,
                 find_rocm=bool(hardware.binds),
+                provenance=provenance,
+                started=variables,
             )
     except CommandError as error:
         message = f"this host cannot read the image's files: {' '.join((error.message, *error.output[-1:]))}"

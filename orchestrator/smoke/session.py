@@ -129,6 +129,8 @@ class _Reader:
             return
         if report.startswith("exit "):
             self._exited(report.split()[1])
+        elif report.startswith("working"):
+            self._wind()
         elif report.startswith("done"):
             self._reported.add("done")
         else:
@@ -137,7 +139,7 @@ class _Reader:
     def end_step(self, trouble: str, *, silently: bool = False) -> None:
         step = self.steps.popleft()
         if not silently:
-            last = next((line.strip()[:400] for line in reversed(self._output) if line.strip()), "")
+            last = ((trouble and _exception(self._output)) or _last_line(self._output))[:400]
             seconds = round(time.monotonic() - self.overdue.since, 2)
             detail = ": ".join(filter(None, (trouble, last))) if trouble or step.name != START else ""
             check = Check(
@@ -185,6 +187,21 @@ class _Reader:
             self.overdue.wind(_START_SECONDS)  # allows for removing the unpacked image
         else:
             self.overdue.wind(self._limit + (_SUITE_GRACE if self.steps[0].kind == "suite" else 0))
+
+
+def _last_line(output: Sequence[str]) -> str:
+    return next((line.strip() for line in reversed(output) if line.strip()), "")
+
+
+def _exception(output: Sequence[str]) -> str:
+    """Return the exception of the last traceback. Its message may go on for several lines."""
+    exception, in_traceback = "", False
+    for line in output:
+        if line.startswith('  File "'):
+            in_traceback = True
+        elif in_traceback and line.strip() and not line[0].isspace():
+            exception, in_traceback = line.strip(), False
+    return exception
 
 
 def log_check(check: Check, task: Task) -> None:

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
+
+from packaging.utils import canonicalize_name
 
 from orchestrator import facts
 from orchestrator.components._core.stack import Contribution, Stack
 from orchestrator.facts.cpus import X86
+from orchestrator.model import package_labels
+from orchestrator.model.package_labels import RequestedPackages
 from orchestrator.model.recipe import Recipe
+from orchestrator.parsing import conda_spec
+
+_REQUIREMENT_NAME = re.compile(r"[A-Za-z0-9][\w.-]*(?![\w.+-]*:)")  # a bare URL has none
 
 
 def described(recipe: Recipe, stack: Stack, contributions: Mapping[str, Contribution]) -> Recipe:
@@ -19,6 +27,8 @@ def described(recipe: Recipe, stack: Stack, contributions: Mapping[str, Contribu
         "org.opencontainers.image.version": stack.variant.id,
         "org.opencontainers.image.description": description,
     }
+    if requested := _requested_packages(recipe, stack):
+        labels[package_labels.LABEL] = requested.label
     return replace(
         recipe,
         labels={**labels, **recipe.labels},
@@ -26,6 +36,20 @@ def described(recipe: Recipe, stack: Stack, contributions: Mapping[str, Contribu
         needs=(*_cpu_needs(stack), *(need for part in contributions.values() for need in part.needs)),
         cpu=stack.site_cpu,
         test=tuple(command for contribution in contributions.values() for command in contribution.test),
+    )
+
+
+def _requested_packages(recipe: Recipe, stack: Stack) -> RequestedPackages | None:
+    variant = stack.variant
+    if not (variant.pip or variant.conda or variant.projects or (variant.run and "python" in stack)):
+        return None
+    names = [match[0] for text in variant.pip if (match := _REQUIREMENT_NAME.match(text))]
+    names += [conda_spec.parse(spec).name for spec in variant.conda]
+    names += [package.name for package in variant.projects if package.install and package.name]
+    return RequestedPackages(
+        names=tuple(sorted(set(map(canonicalize_name, names)))),
+        skipped=variant.skip_imports,
+        includes_unnamed=recipe.stages[-1].python is None,
     )
 
 

@@ -8,12 +8,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from orchestrator.engines.launch import ISOLATED_HOSTNAME, Bind, ImageFiles, Launch
+from orchestrator.errors import InputError
 from orchestrator.host import files, process
 from orchestrator.host.gpus import ROCM_VARIABLES
 from orchestrator.host.machine import Host
 from orchestrator.host.process import Completed, Log
 from orchestrator.host.task import Task
+from orchestrator.images.sif.read import file_tree
 from orchestrator.model.recipe import ROCM_ROOT
 from orchestrator.tools.apptainer import Apptainer
 
@@ -60,6 +64,13 @@ class ApptainerRunner:
                 name: value for name, value in env.items() if _OVERRIDE.sub("", name) not in ROCM_VARIABLES
             }
         return process.attach(self._command(launch, []), env={**env, **self._variables(launch)})
+
+    def labels(self) -> Mapping[str, str]:
+        try:
+            with file_tree.sif(self.sif) as tree:
+                return msgspec.json.decode(tree.text("/.singularity.d/labels.json"), type=dict[str, str])
+        except (InputError, msgspec.DecodeError):  # The audit reports an image that cannot be read.
+            return {}
 
     @contextlib.contextmanager
     def contents(self, task: Task) -> Iterator[ImageFiles]:

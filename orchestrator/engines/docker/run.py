@@ -6,7 +6,7 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -122,6 +122,10 @@ class DockerRunner:
         ):
             start = (*self._client_program(), "start", "--attach", "--interactive", container)
             return process.attach(start, env=self.host.environ)
+
+    def labels(self) -> Mapping[str, str]:
+        with connected(self.host) as client:
+            return dict(client.inspect_image(self.artifact.digest)["Config"].get("Labels") or {})
 
     @contextlib.contextmanager
     def contents(self, task: Task) -> Iterator[ImageFiles]:

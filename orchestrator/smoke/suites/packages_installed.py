@@ -1,0 +1,121 @@
+"""Reads the installed distributions. Python has no importlib.metadata before 3.8."""
+
+import configparser
+import csv
+import email.parser
+import json
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Dict, Iterator, List, Optional, Set, Tuple
+from urllib.parse import unquote
+
+_MODULE = re.compile(r"(\w+)(\.py|(\.[\w-]+)?\.so)")
+# Packages install these by accident, and nobody imports them.
+_STRAYS = {
+    "test",
+    "tests",
+    "testing",
+    "doc",
+    "docs",
+    "example",
+    "examples",
+    "benchmark",
+    "benchmarks",
+    "scripts",
+}
+_STRAYS |= {"setup", "conftest", "build", "tools", "bin", "src", "sitecustomize", "versioneer", "noxfile"}
+_MAX_MODULES = 8
+
+
+def normalized(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+class Distribution:
+    def __init__(self, info: Path) -> None:
+        self.info = info
+        text = self._text("METADATA") or self._text("PKG-INFO")
+        metadata = email.parser.HeaderParser().parsestr(text)
+        self.name = normalized(str(metadata["Name"] or info.stem.partition("-")[0]))
+        self.version = str(metadata["Version"] or "")
+        self.requires: Set[str] = set()
+        self.optional: Set[str] = set()  # what its extras require
+        for line in map(str, metadata.get_all("Requires-Dist", [])):
+            name = normalized(re.split(r"[^\w.-]", line.strip())[0])
+            (self.optional if re.search(r"\bextra *==", line) else self.requires).add(name)
+        self.files = [row[0] for row in csv.reader(self._text("RECORD").splitlines()) if row]
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+    def _text(self, name: str) -> str:
+        path = self.info / name
+        return path.read_text("utf-8", "replace") if path.is_file() else ""
+
+    @property
+    def source(self) -> Optional[Path]:
+        """The local project or archive that it was installed from."""
+        url = json.loads(self._text("direct_url.json") or "{}").get("url", "")
+        return Path(unquote(url[len("file://") :])) if url.startswith("file://") else None
+
+    def modules(self) -> List[str]:
+        """Return what a user of the distribution imports: the module of its name, or else its public ones."""
+        names = sorted(set(self._packages()) or set(self._declared()))
+        public = [
+            name for name in names if "._" not in f".{name}" and name.split(".")[0].lower() not in _STRAYS
+        ]
+        namesakes = [name for name in names if normalized(name) == self.name]
+        return (namesakes or public)[:_MAX_MODULES]
+
+    def _packages(self) -> Iterator[str]:
+        """Yield the top-level modules and packages. Below a namespace package, those are its members."""
+        files = set(self.files)
+        for file in self.files:
+            *directories, last = file.split("/")
+            module = _MODULE.fullmatch(last)
+            is_library = last.endswith(".so") and last.startswith("lib") and last.count(".") == 1
+            if not module or is_library or not all(name.isidentifier() for name in directories):
+                continue
+            if "__pycache__" in directories or last.startswith("__editable__"):
+                continue
+            depths = range(1, len(directories) + 1)
+            package = next((n for n in depths if "/".join([*directories[:n], "__init__.py"]) in files), None)
+            if package:
+                yield ".".join(directories[:package])
+            elif len(directories) <= 1:
+                yield ".".join([*directories, module[1]])
+
+    def _declared(self) -> Iterator[str]:
+        """Yield the modules of an egg or of an editable project, which have no list of their files."""
+        is_editable = '"editable"' in self._text("direct_url.json")
+        if self.files and not is_editable:
+            return
+        yield from (name for name in self._text("top_level.txt").split() if name.isidentifier())
+        for pth in (self.info.parent / file for file in self.files if file.endswith(".pth")):
+            for directory in filter(os.path.isdir, pth.read_text("utf-8", "replace").splitlines()):
+                yield from (path.parent.name for path in Path(directory).glob("*/__init__.py"))
+                yield from (
+                    path.stem for path in Path(directory).glob("*.py") if normalized(path.stem) == self.name
+                )
+
+    def commands(self) -> List[Tuple[str, str]]:
+        """Return each command's name and its `module:function`, apart from those that need an extra."""
+        parser = configparser.ConfigParser(delimiters="=", interpolation=None, strict=False)
+        try:
+            parser.read_string(self._text("entry_points.txt"))
+        except configparser.Error:
+            return []
+        entries = parser["console_scripts"].items() if "console_scripts" in parser else ()
+        return [(name, target.strip()) for name, target in entries if "[" not in target]
+
+
+def installed() -> Dict[str, Distribution]:
+    """Return the distributions by name. Of two copies, the one that is imported counts."""
+    distributions: Dict[str, Distribution] = {}
+    for directory in map(Path, filter(os.path.isdir, sys.path)):
+        for info in sorted([*directory.glob("*.dist-info"), *directory.glob("*.egg-info")]):
+            distribution = Distribution(info)
+            distributions.setdefault(distribution.name, distribution)
+    return distributions

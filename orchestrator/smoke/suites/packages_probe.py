@@ -1,0 +1,61 @@
+"""Imports modules and loads entry points in a process of its own, and writes what happened as JSON.
+
+    python packages_probe.py RESULT_FILE MODULE[:FUNCTION]...
+
+It imports as little as possible first, so that a package finds the interpreter as a user's script would.
+"""
+
+import os
+import sys
+
+
+def load(target: str) -> None:
+    module, _, function = target.partition(":")
+    sys.argv[:] = [module, "--help"]  # in case the module runs its command when it is imported
+    try:
+        __import__(module.strip())
+    except SystemExit as stopped:
+        if stopped.code not in (0, None):
+            raise
+        return
+    value = sys.modules[module.strip()]
+    for name in filter(None, function.strip().split(".")):
+        value = getattr(value, name)
+
+
+def describe(target: str, error: BaseException) -> "dict[str, object]":
+    import traceback
+
+    traceback.print_exception(type(error), error, error.__traceback__)
+    files: list[str] = []  # Python does not evaluate the annotations of local variables.
+    messages: list[str] = []
+    cause: BaseException | None = error
+    while cause and len(messages) < 5:
+        files += [frame.filename for frame in traceback.extract_tb(cause.__traceback__)]
+        messages.append(f"{type(cause).__name__}: {cause}")
+        cause = cause.__cause__ or cause.__context__
+    missing = error.name if isinstance(error, ModuleNotFoundError) else None
+    return {"target": target, "messages": messages, "files": files, "missing": missing}
+
+
+def main() -> None:
+    result, *targets = sys.argv[1:]
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [directory for directory in sys.path if directory != here]
+    process, errors = os.getpid(), []
+    for target in targets:
+        try:
+            load(target)
+        except BaseException as error:
+            errors.append(describe(target, error))
+    if os.getpid() == process:
+        import json
+
+        with open(result, "w") as stream:
+            json.dump({"errors": errors, "modules": list(sys.modules)}, stream)
+    sys.stderr.flush()
+    os._exit(0)  # A package's threads and exit handlers could keep the process alive.
+
+
+if __name__ == "__main__":
+    main()
