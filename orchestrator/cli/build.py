@@ -98,6 +98,11 @@ def build(
         console.show_json(report.to_json() for report in reports)
     else:
         summary.show_build_reports(reports)
+        # Any other exit status means an invalid file, or a problem of this machine.
+        failed = {report.id for report in reports if report.failure and report.failure.exit_status == 1}
+        generated = (variant.id for variant in selector.selection.variants if not variant.build_file)
+        if broken := " ".join(name for name in generated if name in failed):
+            console.print_out(f"'orch fix {broken}' looks for a change that makes it pass", "note")
         if others := selector.selection.passed_over:
             pins = " ".join(f"--set {setting}" for setting in selector.settings)
             console.print_out(

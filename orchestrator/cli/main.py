@@ -19,7 +19,7 @@ from orchestrator.report.output import prepare_standard_streams
 # The commands, by their heading in the help. Each has a module of its name, with a function and EXAMPLES.
 COMMANDS = {
     "Describe": ("init", "list", "check", "lock", "render", "schema", "versions", "sites"),
-    "Build and test": ("build", "test", "audit", "explain", "run", "shell"),
+    "Build and test": ("build", "test", "fix", "audit", "explain", "run", "shell"),
     "Deliver": ("push", "pull", "deploy", "job"),
     "Maintenance": ("status", "doctor", "clean"),
 }

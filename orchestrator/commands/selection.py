@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -51,10 +51,11 @@ class Selector:
     settings: Sequence[str] = ()  # each one AXIS=VALUE, as for --set
     everything: bool = False
     site: str | None = None
+    text: str | None = field(default=None, kw_only=True)  # read in place of the file, to try an edit
 
     @cached_property
     def _matrix(self) -> Matrix:
-        return matrix.load(self.file)
+        return matrix.load(self.file, self.text)
 
     @cached_property
     def selection(self) -> Selection:

@@ -28,13 +28,13 @@ class Matrix:
     variants: tuple[Variant, ...]
 
 
-def load(path: Path) -> Matrix:
-    """Load and validate the whole file, whichever variants are selected later."""
+def load(path: Path, text: str | None = None) -> Matrix:
+    """Load and validate the whole file, or `text` in its place, whichever variants are selected later."""
     if path.is_dir():
         path = path / "matrix.yaml"
     if not path.exists():
         raise InputError(f"there is no {path}", fix="write one with 'orch init', or name one with -f FILE")
-    top = yaml_nodes.read(path)
+    top = yaml_nodes.read(path) if text is None else yaml_nodes.parse(text, str(path))
     keys = _top_keys(top)
     entries = keys["images"].table("'images'") if "images" in keys else {}
     if not entries:

@@ -1,0 +1,158 @@
+"""Proposes changes for a failed trial, with the likeliest first."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from orchestrator import facts
+from orchestrator.facts.packages import packages_of
+from orchestrator.facts.tables import load_table
+from orchestrator.facts.versions import numbers
+from orchestrator.model.variant import Variant
+from orchestrator.parsing import conda_spec
+from orchestrator.repair.apt_index import AptIndex
+from orchestrator.repair.changes import DATE, PYTHON, Addition, Change, Setting
+from orchestrator.repair.trial import Progress, Trial
+
+_MONTH = datetime.timedelta(days=31)
+_YEAR = datetime.timedelta(days=365)
+_OLDEST_PYTHON = 8  # the minor version
+_MOST_BOUNDS = 3
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What the proposals look up. Both take time, so they are called only when needed."""
+
+    apt: Callable[[], AptIndex]
+    release_dates: Callable[[Trial, Sequence[str]], Mapping[str, datetime.date]]
+
+
+def supplies(trial: Trial, sources: Sources) -> Iterator[Change]:
+    """Propose what the errors say is missing: a variable, a system package or a Python package."""
+    table, variant = load_table("repairs"), trial.plan.variant
+    for row in table["variable"]:
+        applies = "framework" not in row or row["framework"] in trial.plan.spec.versions
+        if (
+            applies
+            and re.search(row["error"], trial.output)
+            and row["name"] not in {env.name for env in variant.env}
+        ):
+            yield Setting(("env", row["name"]), row["value"])
+    for kind, patterns in table["missing"].items():
+        for name in _groups(patterns, trial.output):
+            if package := sources.apt().provider(kind, name):
+                is_for_a_build = trial.progress is Progress.NOT_BUILT and "compile" in trial.errors[0]
+                yield Addition(("compile", "apt") if is_for_a_build else ("apt",), package)
+    for module in _groups([r"No module named '(\w+)'"], "\n".join(trial.errors)):
+        requirement = table["modules"].get(module)
+        # A module that the user's own code imports may be private, and anyone can publish under its name.
+        if requirement or not (variant.projects or variant.copy):
+            requirement = requirement or canonicalize_name(module)
+            if not _is_framework(requirement):
+                yield Addition(("pip",), requirement)
+
+
+def versions(trial: Trial, sources: Sources) -> Iterator[Change]:
+    """Propose an earlier date, an older release of one package, or an older Python."""
+    dates = list(_dates(trial, sources))
+    yield from dates[:2]
+    pythons = list(_pythons(trial))
+    if trial.progress < Progress.FAILED_TESTS:
+        yield from pythons
+    for name in _suspects(trial):
+        major, minor, *_ = (*numbers(trial.versions[name]), 0, 0)
+        yield _bound(trial, name, str(major) if major else f"0.{minor}")
+    yield from dates[2:]
+    if trial.progress is Progress.FAILED_TESTS:
+        yield from pythons
+
+
+def bounds_between(failed: Trial, passed: Trial) -> list[Change]:
+    """Propose a bound in place of a date, for each package that the error names and the date changed."""
+    changed = [name for name in _suspects(failed, limit=None) if name in passed.versions]
+    bounds = []
+    for name in changed:
+        good, bad = numbers(passed.versions[name]), numbers(failed.versions[name])
+        if good < bad:
+            same = next(index for index, part in enumerate(bad) if good[index : index + 1] != (part,))
+            limit = (*good[:same], (*good, 0)[same] + 1)
+            bounds.append(_bound(failed, name, ".".join(map(str, limit))))
+    return bounds[:_MOST_BOUNDS]
+
+
+def specifiers(variant: Variant) -> dict[str, str]:
+    """Return the user's own version specifiers, by package."""
+    given = {spec.name: spec.constraint for spec in map(conda_spec.parse, variant.conda)}
+    for text in variant.pip:
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement:  # a bare URL
+            continue
+        given[requirement.name] = requirement.url or str(requirement.specifier)
+    return {canonicalize_name(name): specifier for name, specifier in given.items() if specifier}
+
+
+def _suspects(trial: Trial, limit: int | None = _MOST_BOUNDS) -> list[str]:
+    """Return an error's packages that the user has not pinned. The last in a traceback comes first."""
+    pinned = {
+        name for name, specifier in specifiers(trial.plan.variant).items() if not specifier.startswith(">")
+    }
+    in_messages = set(map(canonicalize_name, re.findall(r"[\w-]+", " ".join(trial.errors))))
+    names = [
+        name for name in reversed(trial.involved) if name not in pinned and numbers(trial.versions[name])
+    ]
+    return sorted(names, key=lambda name: name not in in_messages)[:limit]
+
+
+def _bound(trial: Trial, name: str, limit: str) -> Change:
+    lower = specifiers(trial.plan.variant).get(name)
+    return Addition(
+        ("pip" if trial.is_from_pip(name) else "conda",), f"{name}{f'{lower},' if lower else ''}<{limit}"
+    )
+
+
+def _dates(trial: Trial, sources: Sources) -> Iterator[Change]:
+    """Propose a month after the newest pin or the failing package's release, and then whole years back."""
+    if trial.plan.variant.as_of:
+        return
+    pins = [name for name, text in specifiers(trial.plan.variant).items() if not text.startswith((">", "!"))]
+    failing = trial.involved[:1]
+    released = sources.release_dates(trial, [*pins, *failing]) if trial.lock else {}
+    earliest = max((released[name] for name in pins if name in released), default=datetime.date.min)
+    today = datetime.date.today()
+    dates = [earliest + _MONTH] if earliest != datetime.date.min else []
+    dates += [released[name] + _MONTH for name in failing if name in released]
+    dates += [today - years * _YEAR for years in (1, 2, 3)]
+    for date in dict.fromkeys(dates):
+        if earliest < date < today:
+            yield Setting(DATE, date.isoformat())
+
+
+def _pythons(trial: Trial) -> Iterator[Change]:
+    """Propose older Pythons. Wheels and standard modules mostly end at 3.10 and at 3.12."""
+    variant = trial.plan.variant
+    current = numbers(trial.plan.spec.versions.get("python", ""))[1:2]
+    if (
+        current
+        and not (variant.base_contents and variant.base_contents.python)
+        and "python" not in specifiers(variant)
+    ):
+        older = [minor for minor in (12, 11, 9, _OLDEST_PYTHON) if minor < current[0]]
+        yield from (Setting(PYTHON, f"3.{minor}") for minor in older[:3])
+
+
+def _groups(patterns: Sequence[str], text: str) -> list[str]:
+    matches = (match for pattern in patterns for match in re.finditer(pattern, text))
+    return list(dict.fromkeys(match[match.lastindex or 0] for match in matches))
+
+
+def _is_framework(name: str) -> bool:
+    """Return whether a package is a framework, which the user must choose."""
+    return any(re.fullmatch(packages_of(framework).names, name) for framework in facts.frameworks())

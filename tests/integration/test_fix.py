@@ -1,0 +1,75 @@
+"""Builds images whose packages do not import, and repairs them with `orch fix`."""
+
+import pytest
+
+from tests.support.dated_index import list_file, upload
+from tests.support.private_index import private_server, write_wheel
+
+MATRIX = """\
+version: 1
+images:
+  app:  # the paper's code
+    base: {base}
+    matrix: {{python: 3.11.10}}
+    pip:
+      - {packages}  # as published
+"""
+
+
+@pytest.fixture(scope="module")
+def env(tmp_path_factory):
+    """An index on which `tables` works only with the older `arrays`."""
+    served = tmp_path_factory.mktemp("served")
+    upload(served, "arrays", "1.9", "2023-01-01")
+    upload(served, "arrays", "2.1", "2024-06-01")
+    sources = {
+        "tables": "import arrays\nif arrays.version > '2': raise ValueError('arrays.dtype size changed')",
+        "viewer": "import ctypes; ctypes.CDLL('libyaml-0.so.2')",
+    }
+    for name, source in sources.items():
+        wheel = write_wheel(served / "files", name, "1.0", "arrays", more={f"{name}.py": source})
+        list_file(served, wheel, "2023-02-01")
+    with private_server(served) as address:
+        yield {"UV_INDEX_URL": f"http://{address}/simple"}
+
+
+def write(directory, base, packages):
+    text = MATRIX.format(base=base, packages="\n      - ".join(packages))
+    (directory / "matrix.yaml").write_text(text)
+    return text
+
+
+def test_a_drifted_dependency_fails_the_build_and_gets_a_bound(orch, base, env, tmp_path):
+    text = write(tmp_path, base, ["tables==1.0"])
+    failed = orch("build", cwd=tmp_path, env=env, status=1).stdout
+    assert "import tables fails: ValueError: arrays.dtype size changed" in failed
+    assert "packages: tables 1.0, arrays 2.1" in failed
+    assert "orch fix app-python3.11.10" in failed
+
+    files = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    (found,) = orch("fix", "--json", cwd=tmp_path, env=env).results
+    assert (found["status"], found["changes"]) == ("fixable", ["pip: arrays<2"])
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == files
+
+    assert "\n+      - arrays<2\n" in orch("fix", "--apply", cwd=tmp_path, env=env).stdout
+    assert (tmp_path / "matrix.yaml").read_text() == text + "      - arrays<2\n"
+    assert "cpu-tested" in orch("build", cwd=tmp_path, env=env).stdout
+
+
+def test_the_users_pins_are_never_changed(orch, base, env, tmp_path):
+    text = write(tmp_path, base, ["tables==1.0", "arrays==2.1"])
+    (found,) = orch("fix", "--apply", "--trials=1", "--json", cwd=tmp_path, env=env, status=1).results
+    assert found["status"] == "not-fixed"
+    assert not [
+        change for attempt in found["attempts"] for change in attempt["changes"] if "arrays" in change
+    ]
+    assert (tmp_path / "matrix.yaml").read_text() == text
+
+    (tmp_path / "matrix.yaml").write_text(text + "    skip_imports: [tables]\n")
+    orch("build", cwd=tmp_path, env=env)
+
+
+def test_a_missing_library_gets_its_apt_package(orch, base, env, tmp_path):
+    write(tmp_path, base, ["viewer"])
+    (found,) = orch("fix", "--json", cwd=tmp_path, env=env).results
+    assert found["changes"] == ["apt: libyaml-0-2"]
