@@ -10,7 +10,6 @@ import fnmatch
 import importlib
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from itertools import repeat
 from pathlib import Path
 
 from bench.faults import score
@@ -37,10 +36,13 @@ def main() -> None:
     pairs = [(fault, stack) for fault in faults for stack in fault.stacks]
     trials = []
     with vendor.prepared(options) as setup, ProcessPoolExecutor(options.jobs) as pool:
-        for trial in pool.map(vendor.trial, repeat(setup), *zip(*pairs, strict=True)):
-            print(trial, flush=True)
-            trials.append(trial)
-    sys.exit(0 if score.report(trials) else 1)
+        for future in [pool.submit(vendor.trial, setup, *pair) for pair in pairs]:
+            if error := future.exception():
+                print(f"NOT RUN  {error}", flush=True)
+            else:
+                trials.append(future.result())
+                print(trials[-1], flush=True)
+    sys.exit(0 if score.report(trials) and len(trials) == len(pairs) else 1)
 
 
 if __name__ == "__main__":

@@ -94,7 +94,7 @@ def trial(places: dict[str, str], fault: Fault, stack: str) -> Trial:
         breakage = score.breakage(_run(root, _workload(root, fault, stack), job_env, WITH_GPU + READ_ONLY))
         on_gpu = _failures(_run(root, suite, job_env, WITH_GPU + READ_ONLY))
         reported = _failures(_run(root, [*suite, "--gpu=off"], env, WITHOUT_GPU + READ_ONLY))
-        if fault.packages and (SUITES / "packages.py").exists():
+        if fault.packages:
             imports = [*PYTHON, str(SUITES / "packages.py"), f"--mark={MARK}", *fault.packages]
             reported |= _failures(_run(root, imports, env, WITHOUT_GPU + READ_ONLY))
         profile = ImageSpec(versions={stack: ""}, vendor="nvidia", gpus=(places["TARGET"],))
