@@ -35,7 +35,7 @@ def fix(
     with options.progress_task(host, verbose=False) as task:
         reports = fix(selector, apply=apply, trials=trials, host=host, task=task)
     if as_json:
-        console.show_json(map(_result, reports))
+        console.show_json(map(asdict, reports))
     else:
         for report in reports:
             _show(report)
@@ -43,7 +43,7 @@ def fix(
 
 
 def _show(report: FixReport) -> None:
-    name = report.variant.id
+    name = report.image
     if report.status == "passes":
         console.print_out(f"{name} passes, so there is nothing to fix")
         return
@@ -61,8 +61,3 @@ def _show(report: FixReport) -> None:
     print("", *map(console.printable, report.diff.split("\n")), "", sep="\n")
     next_step = "Now run 'orch build'." if report.status == "fixed" else "To write it, add --apply."
     console.print_out(f"With this change, the image builds and passes its tests. {next_step}")
-
-
-def _result(report: FixReport) -> dict[str, object]:
-    fields = {name: getattr(report, name) for name in ("status", "errors", "changes", "diff")}
-    return {**options.identity(report.variant), **fields, "attempts": list(map(asdict, report.attempts))}

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import difflib
 import functools
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.commands.build import BuildSettings
 from orchestrator.commands.context import host_and_task
 from orchestrator.commands.selection import Selector
+from orchestrator.commands.status import status
 from orchestrator.commands.trial_builds import TrialBuilds
 from orchestrator.errors import OrchError
 from orchestrator.host import files
@@ -20,9 +21,9 @@ from orchestrator.lock.releases import release_dates
 from orchestrator.model.variant import Variant
 from orchestrator.parsing import textfile
 from orchestrator.repair.candidates import Sources
-from orchestrator.repair.changes import applied
+from orchestrator.repair.changes import Change, applied
 from orchestrator.repair.search import Search
-from orchestrator.repair.trial import Progress
+from orchestrator.repair.trial import Progress, Trial
 
 TRIALS = 12
 
@@ -35,7 +36,9 @@ class Attempt:
 
 @dataclass(frozen=True, kw_only=True)
 class FixReport:
-    variant: Variant
+    """The result for one image. A change counts only if all of its selected variants pass with it."""
+
+    image: str
     status: Literal["passes", "fixable", "fixed", "not-fixed"]
     errors: tuple[str, ...] = ()  # of the image as it was
     changes: tuple[str, ...] = ()
@@ -51,38 +54,43 @@ def fix(
     host: Host | None = None,
     task: Task | None = None,
 ) -> list[FixReport]:
-    """Search for a fix of each selected variant. With `apply`, write the fixes to the matrix file."""
+    """Search for a fix of each selected image. With `apply`, write the fixes to the matrix file."""
     host, task = host_and_task(host, task)
     file = selector.selection.matrix.path
+    images: dict[str, list[Variant]] = {}
     for variant in selector.selection.variants:
         variant.require_recipe("orch fix", f"edit {variant.build_file} itself")
+        images.setdefault(variant.image, []).append(variant)
     saved = file.read_bytes()
     encoding = textfile.encoding_of(saved)
-    text = saved.decode(encoding)
+    original = text = saved.decode(encoding)
 
-    def fix_variant(variant: Variant, task: Task) -> FixReport:
+    def fix_image(image: str, task: Task) -> FixReport:
         nonlocal text
-        builds = TrialBuilds(selector, text, variant, BuildSettings(), host, task)
-        broken = builds.attempt(())
-        if broken is None or broken.progress is Progress.PASSED:
-            return FixReport(variant=variant, status="passes")
+        builds = [TrialBuilds(selector, original, variant, host, task) for variant in images[image]]
+        attempt = functools.partial(_attempt_all, builds)
+        broken = attempt(())
+        assert broken, "only a change can be refused"
+        if broken.progress is Progress.PASSED:
+            errors = tuple(_failures_elsewhere(selector, images[image], host))
+            return FixReport(image=image, status="not-fixed" if errors else "passes", errors=errors)
         sources = Sources(
-            apt=functools.cache(builds.apt_index),
+            apt=functools.cache(builds[0].apt_index),
             release_dates=lambda trial, names: (
                 release_dates(trial.lock, trial.plan.variant, names, host, task) if trial.lock else {}
             ),
         )
-        search = Search(builds.attempt, sources, trials)
+        search = Search(attempt, sources, trials)
         passed = search.run(broken)
         attempts = tuple(
             Attempt(changes=tuple(map(str, trial.changes)), error=next(iter(trial.errors), None))
             for trial in search.trials
         )
         if not passed:
-            return FixReport(variant=variant, status="not-fixed", errors=broken.errors, attempts=attempts)
-        before, text = text, applied(passed.changes, text, variant.image)
+            return FixReport(image=image, status="not-fixed", errors=broken.errors, attempts=attempts)
+        before, text = text, applied(passed.changes, text, image)
         return FixReport(
-            variant=variant,
+            image=image,
             status="fixed" if apply else "fixable",
             errors=broken.errors,
             changes=tuple(map(str, passed.changes)),
@@ -90,7 +98,7 @@ def fix(
             attempts=attempts,
         )
 
-    reports = each(task, selector.selection.variants, lambda variant: variant.id, fix_variant)
+    reports = each(task, list(images), str, fix_image)
     if apply and any(report.diff for report in reports):
         if file.read_bytes() != saved:
             raise OrchError(
@@ -100,6 +108,23 @@ def fix(
             replacement.write_bytes(text.encode(encoding))
             replacement.chmod(file.stat().st_mode)
     return reports
+
+
+def _attempt_all(builds: list[TrialBuilds], changes: Sequence[Change]) -> Trial | None:
+    """Try the changes on each variant, up to the first that fails. That one is tried first next time."""
+    for index, variant_builds in enumerate(builds):
+        trial = variant_builds.attempt(changes)
+        if not trial or trial.progress is not Progress.PASSED:
+            builds.insert(0, builds.pop(index))
+            break
+    return trial
+
+
+def _failures_elsewhere(selector: Selector, variants: Sequence[Variant], host: Host) -> Iterator[str]:
+    """Describe the recorded failures that a trial on this host does not reproduce."""
+    for current in status(replace(selector, names=[variant.id for variant in variants]), host=host):
+        if current.artifact and current.artifact.failures and not current.reasons:
+            yield f"{current.variant.id} passes here but failed on {current.tested_on}; run 'orch fix' there"
 
 
 def _diff(before: str, after: str, file: Path) -> str:

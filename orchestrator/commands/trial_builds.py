@@ -7,17 +7,17 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from orchestrator.commands.build import BuildSettings, build_plans
 from orchestrator.commands.results import FailureReport, Outcome
 from orchestrator.commands.selection import Selector
+from orchestrator.engines.launch import Launch
+from orchestrator.engines.runners import runner_for
 from orchestrator.errors import CommandError, HostError, InputError
 from orchestrator.host import files
 from orchestrator.host.machine import Host
 from orchestrator.host.task import Task
 from orchestrator.images import store
-from orchestrator.images.sif.read import file_tree
 from orchestrator.lock import lockfile
 from orchestrator.lock.pinning import fits
 from orchestrator.matrix.editing import CannotEdit
@@ -34,15 +34,13 @@ _LONGEST_ID = 100
 
 
 class TrialBuilds:
-    def __init__(
-        self, selector: Selector, text: str, variant: Variant, settings: BuildSettings, host: Host, task: Task
-    ) -> None:
+    def __init__(self, selector: Selector, text: str, variant: Variant, host: Host, task: Task) -> None:
         self._selector = selector
         self._text = text
         self._variant = variant
-        self._settings = settings
         self._host = host
         self._task = task
+        self._quiet = Task(redact=task.redact, cancel=task.cancel)
         self._id = variant.id[:_LONGEST_ID] + _SUFFIX
         self._original = Plan.of(variant, selector.sites)
 
@@ -55,7 +53,7 @@ class TrialBuilds:
         if not variant or not _keeps_pins(self._variant, variant):
             return None
         self._task.step(f"try {'; '.join(map(str, changes))}" if changes else "build and test it as it is")
-        with self._built(variant) as (plan, outcome):
+        with self._built(variant, BuildSettings()) as (plan, outcome):
             lock = plan.stored_lock()
             plan = Plan.of(plan.variant, self._selector.sites)
             is_locked = bool(lock and fits(lock, plan.recipe))
@@ -75,15 +73,16 @@ class TrialBuilds:
         self._task.step(f"read apt's index for {base}")
         text = json.dumps({"images": {"index": {"base": base, "run": [apt_index.SCRIPT]}}})
         (variant,) = Selector(file=self._selector.file, text=text).selection.variants
-        with self._built(variant, replace(self._settings, test=False)) as (_, outcome):
+        with self._built(variant, BuildSettings(test=False)) as (_, outcome):
             if not outcome.artifact:
                 self._task.note(
                     f"no apt package is tried, because apt's index cannot be read: {outcome.error}"
                 )
                 return AptIndex("")
-            with file_tree.sif(Path(outcome.artifact.location)) as contents:
-                index = contents.file(apt_index.PATH)
-                return AptIndex(index.read(0, index.size).decode(errors="replace") if index else "")
+            lines: list[str] = []
+            runner = runner_for(outcome.artifact, self._host, self._quiet)
+            runner.run(Launch(argv=("cat", apt_index.PATH)), self._quiet, lines.append)
+            return AptIndex("\n".join(lines))
 
     def _edited(self, changes: Sequence[Change]) -> Variant | None:
         """Return the variant as the edited file has it. Another Python changes its id."""
@@ -104,9 +103,7 @@ class TrialBuilds:
         )
 
     @contextlib.contextmanager
-    def _built(
-        self, variant: Variant, settings: BuildSettings | None = None
-    ) -> Iterator[tuple[Plan, Outcome]]:
+    def _built(self, variant: Variant, settings: BuildSettings) -> Iterator[tuple[Plan, Outcome]]:
         """Build from the variant's own lock, as `orch build` would after the edit."""
         root = variant.root
         scripts = set(tree.scripts_directory(root).glob("*"))
@@ -115,18 +112,23 @@ class TrialBuilds:
             if (lock := lockfile.lock_path(root, self._variant.id)).exists():
                 files.write(lockfile.lock_path(root, self._id), lock.read_bytes())
             plan = Plan.of(replace(variant, id=self._id), self._selector.sites)
-            quiet = Task(redact=self._task.redact, cancel=self._task.cancel)
-            (outcome,) = build_plans([plan], settings or self._settings, self._host, quiet)
+            (outcome,) = build_plans([plan], settings, self._host, self._quiet)
             if isinstance(outcome.error, HostError):
                 raise outcome.error
             yield plan, outcome
         finally:
             self._remove()
-            for script in set(tree.scripts_directory(root).glob("[!.]*")) - scripts:
+            for script in set(tree.rendered_scripts(root)) - scripts:
                 script.unlink()
 
     def _remove(self) -> None:
         root = self._variant.root
+        if image := store.load_intact(root, self._id, "docker"):
+            from orchestrator.engines.docker.client import connected
+
+            with connected(self._host) as client:
+                if client.images(image.location):
+                    client.remove_image(image.location)
         files.remove(tree.variant_directory(root, self._id))
         for pattern in (f"{self._id}.*", f"*/{self._id}.*", f"*/{self._id}"):
             for path in store.images_directory(root).glob(pattern):
@@ -158,11 +160,17 @@ def _with_result(trial: Trial, outcome: Outcome, host: Host) -> Trial:
 
 
 def _keeps_pins(before: Variant, after: Variant) -> bool:
-    """Return whether the user's specifiers are all still there. Naming a package again replaces its own."""
-    now = candidates.specifiers(after)
-    return all(
-        set(specifier.split(",")) <= set(now.get(name, "").split(","))
-        for name, specifier in candidates.specifiers(before).items()
+    """Return whether all that the user asked for is still there. Naming a package again replaces it."""
+    specifiers, extras = candidates.specifiers(after), candidates.extras(after)
+    return (
+        set(before.apt) <= set(after.apt)
+        and all(
+            name in extras and wanted <= extras[name] for name, wanted in candidates.extras(before).items()
+        )
+        and all(
+            set(specifier.split(",")) <= set(specifiers.get(name, "").split(","))
+            for name, specifier in candidates.specifiers(before).items()
+        )
     )
 
 

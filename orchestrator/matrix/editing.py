@@ -54,9 +54,11 @@ class _Document:
             if not isinstance(node, yaml.MappingNode):
                 raise CannotEdit
             child = next((child for key, child in node.value if key.value == name), None)
+            if child is None and _merges(node, name):
+                raise CannotEdit
             if child is None:
                 return self._add_entry(node, f"{_scalar(name)}: {_flow(path[depth + 1 :], value)}")
-            if self._is_shared(child) and depth > 1:
+            if self._is_shared(child):
                 raise CannotEdit
             node = child
         if _is_empty(node) or (isinstance(value, str) and isinstance(node, yaml.ScalarNode)):
@@ -114,6 +116,13 @@ class _Document:
         if isinstance(value, yaml.CollectionNode) and not value.flow_style:
             return self._end_of_last(value)
         return int(value.end_mark.index)
+
+
+def _merges(node: yaml.Node, name: str) -> bool:
+    """Return whether a mapping has a key, perhaps through `<<`. `node` may be a list of merged mappings."""
+    if isinstance(node, yaml.SequenceNode):
+        return any(_merges(item, name) for item in node.value)
+    return any(key.value == name or (key.value == "<<" and _merges(value, name)) for key, value in node.value)
 
 
 def _is_empty(node: yaml.Node) -> bool:

@@ -65,7 +65,7 @@ def update_variant(root: Path, variant_id: str, recipe: Recipe, *, write: bool =
 
 def update_scripts(root: Path, *, write: bool = True) -> list[Path]:
     """Update the scripts that the project already has, and remove those that no build uses any longer."""
-    present = _scripts_in(root)
+    present = rendered_scripts(root)
     wanted = {
         path.name: signed(scripts.texts()[path.name]) for path in present if path.name in scripts.texts()
     }
@@ -75,7 +75,7 @@ def update_scripts(root: Path, *, write: bool = True) -> list[Path]:
 def remove_unused_scripts(root: Path, recipes: Iterable[Recipe], *, write: bool = True) -> list[Path]:
     """Remove the scripts that none of the project's recipes uses, and return them."""
     used = {name for recipe in recipes for name in variant_scripts(recipe)}
-    unused = [path for path in _scripts_in(root) if path.name not in used]
+    unused = [path for path in rendered_scripts(root) if path.name not in used]
     return _update(scripts_directory(root), {}, unused, write=write)
 
 
@@ -101,7 +101,7 @@ def _require_rendered(directory: Path, names: Iterable[str], fix: str) -> None:
             raise InputError(message, fix=fix, where=Where(str(path)))
 
 
-def _scripts_in(root: Path) -> list[Path]:
+def rendered_scripts(root: Path) -> list[Path]:
     names = sorted({*scripts.texts(), *project_outputs.released_script_names()})
     return list(filter(is_rendered, map(scripts_directory(root).joinpath, names)))
 

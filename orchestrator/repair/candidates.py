@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -90,13 +91,19 @@ def bounds_between(failed: Trial, passed: Trial) -> list[Change]:
 def specifiers(variant: Variant) -> dict[str, str]:
     """Return the user's own version specifiers, by package."""
     given = {spec.name: spec.constraint for spec in map(conda_spec.parse, variant.conda)}
-    for text in variant.pip:
-        try:
-            requirement = Requirement(text)
-        except InvalidRequirement:  # a bare URL
-            continue
-        given[requirement.name] = requirement.url or str(requirement.specifier)
+    given |= {named.name: named.url or str(named.specifier) for named in _requirements(variant)}
     return {canonicalize_name(name): specifier for name, specifier in given.items() if specifier}
+
+
+def extras(variant: Variant) -> dict[str, set[str]]:
+    """Return the extras of each package under `pip`."""
+    return {canonicalize_name(named.name): named.extras for named in _requirements(variant)}
+
+
+def _requirements(variant: Variant) -> Iterator[Requirement]:
+    for text in variant.pip:
+        with contextlib.suppress(InvalidRequirement):  # a bare URL
+            yield Requirement(text)
 
 
 def _suspects(trial: Trial, limit: int | None = _MOST_BOUNDS) -> list[str]:
@@ -113,9 +120,11 @@ def _suspects(trial: Trial, limit: int | None = _MOST_BOUNDS) -> list[str]:
 
 def _bound(trial: Trial, name: str, limit: str) -> Change:
     lower = specifiers(trial.plan.variant).get(name)
-    return Addition(
-        ("pip" if trial.is_from_pip(name) else "conda",), f"{name}{f'{lower},' if lower else ''}<{limit}"
-    )
+    bound = f"{lower},<{limit}" if lower else f"<{limit}"
+    if not trial.is_from_pip(name):
+        return Addition(("conda",), name + bound)
+    wanted = ",".join(sorted(extras(trial.plan.variant).get(name, ())))
+    return Addition(("pip",), f"{name}[{wanted}]{bound}" if wanted else name + bound)
 
 
 def _dates(trial: Trial, sources: Sources) -> Iterator[Change]:

@@ -125,6 +125,7 @@ def packages_step(
         f"--timeout={limit}",
         *(["--gpu"] if hardware.gpus else []),
         *(["--no-rocm"] if profile.host_rocm and not hardware.binds else []),
+        *([f"--vendor={profile.vendor}"] if profile.vendor else []),
         *(["--unnamed"] if requested.includes_unnamed else []),
         *(f"--skip={name}" for name in requested.skipped),
         *(f"--tested={module}" for module in modules),

@@ -73,3 +73,12 @@ def test_a_missing_library_gets_its_apt_package(orch, base, env, tmp_path):
     write(tmp_path, base, ["viewer"])
     (found,) = orch("fix", "--json", cwd=tmp_path, env=env).results
     assert found["changes"] == ["apt: libyaml-0-2"]
+
+
+def test_a_change_that_breaks_another_variant_is_no_fix(orch, base, env, tmp_path):
+    text = write(tmp_path, base, ["tables==1.0; python_version < '3.12'", "arrays"])
+    test = "python -c 'import sys, arrays; assert sys.version_info < (3, 12) or arrays.version > \"2\"'"
+    text = text.replace("3.11.10", "[3.12, 3.11.10]") + f"    tests:\n      new: {test}\n"
+    (tmp_path / "matrix.yaml").write_text(text)
+    (found,) = orch("fix", "--trials=1", "--json", cwd=tmp_path, env=env, status=1).results
+    assert found["attempts"][0]["error"].startswith("tests/new")

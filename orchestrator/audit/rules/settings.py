@@ -11,6 +11,7 @@ from orchestrator.audit.image.audited_image import AuditedImage
 from orchestrator.audit.image.pythons import Python
 from orchestrator.facts import switches
 from orchestrator.facts.switches import GpuUse, Place
+from orchestrator.images.sif.read.file_tree import Tree
 from orchestrator.model.findings import Finding
 
 # An engine mounts these from the host. Apptainer also mounts the user's home.
@@ -59,9 +60,9 @@ def _check_place(python: Python, place: Place, name: str, value: str, use: GpuUs
         return None
     if place.kind == "directory" and tree.is_folder(path):
         return None
-    # A site binds its file systems at directories that are absent from the image, or empty.
+    # A site binds its file systems at directories that are absent from the image, or hold no file.
     top = "/" + path.lstrip("/").partition("/")[0]
-    is_in_image = top != "/home" and (top == "/root" or bool(tree.list(top)))
+    is_in_image = top != "/home" and (top == "/root" or _holds_a_file(tree, top))
     if place.kind == "cache" and is_in_image:
         return Finding(
             level="error",
@@ -75,3 +76,9 @@ def _check_place(python: Python, place: Place, name: str, value: str, use: GpuUs
             fix=f"remove {name}, or set it under `env` of the site that has this directory",
         )
     return None
+
+
+def _holds_a_file(tree: Tree, directory: str, depth: int = 6) -> bool:
+    """The depth is limited, because a link can lead back to its own directory."""
+    paths = (f"{directory}/{name}" for name in tree.list(directory))
+    return not depth or any(tree.file(path) or _holds_a_file(tree, path, depth - 1) for path in paths)

@@ -13,17 +13,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence, Set
 
-from packages_installed import Distribution, installed, normalized
+from packages_installed import Distribution, installed, installed_by_conda, normalized
 
 PROBE = str(Path(__file__).with_name("packages_probe.py"))
 # A longer list is the output of `pip freeze` or of a lock, in which the user did not choose most packages.
 LONGEST_HANDWRITTEN = 30
 INSTALLERS = {"pip", "setuptools", "wheel"}
-NEEDS_DRIVER = (
-    r"lib(cuda|nvidia-ml|nvcuvid)\.so|NVML Shared Library|no NVIDIA driver|CUDA driver"
+NEEDS_NVIDIA_LIBRARY = r"lib(cuda|nvidia-ml|nvcuvid)\.so|NVML Shared Library"
+NEEDS_GPU = (
+    r"no NVIDIA driver|CUDA driver"
     r"|cudaErrorInsufficientDriver|[Nn]o CUDA.(GPUs|capable device)|No HIP GPUs|0 active drivers"
 )
-NEEDS_ROCM = r"lib(amd|hip|hsa|MIOpen|rccl|roc)\S*\.so"
+NEEDS_ROCM = r"lib(amdhip|amd_comgr|amd_smi|hip|hsa|MIOpen|rccl|roc(?!ksdb))\S*\.so"
 
 
 class Error(NamedTuple):
@@ -78,6 +79,8 @@ class Tester:
         """Return the named distributions, the local projects and, if asked, all that nothing requires."""
         names = set(map(normalized, self._options.names))
         skipped = set(map(normalized, self._options.skip))
+        names |= set(installed_by_conda(names))
+        skipped |= set(installed_by_conda(skipped))
         mentioned = INSTALLERS.union(
             self._required, *(other.optional - {other.name} for other in self._installed.values())
         )
@@ -142,9 +145,13 @@ class Tester:
 
     def _lacking(self, error: Error) -> str:
         """Return what an import needs from a GPU node, if this host lacks it."""
-        patterns = (
-            [] if self._options.gpu else [NEEDS_DRIVER, *([NEEDS_ROCM] if self._options.no_rocm else [])]
-        )
+        if self._options.gpu:
+            return ""
+        patterns = [NEEDS_GPU]
+        if self._options.vendor != "amd":
+            patterns.append(NEEDS_NVIDIA_LIBRARY)
+        if self._options.no_rocm:
+            patterns.append(NEEDS_ROCM)
         matches = (re.search(pattern, "\n".join(error.messages)) for pattern in patterns)
         return next((match[0] for match in matches if match), "")
 
@@ -180,6 +187,7 @@ def parse_options() -> argparse.Namespace:
     add("--skip", action="append", default=[], metavar="NAME", help="do not test this distribution")
     add("--tested", action="append", default=[], metavar="MODULE", help="a suite tests this module")
     add("--gpu", action="store_true", help="the GPU and its driver are passed through")
+    add("--vendor", choices=("nvidia", "amd"), help="whose GPUs the image is for")
     add("--no-rocm", action="store_true", help="the image needs the host's ROCm, and none is bound")
     add("--timeout", type=float, default=600, metavar="SECONDS", help="limit for each package (default: 600)")
     add("--mark", help="print each result as JSON, prefixed with this word")

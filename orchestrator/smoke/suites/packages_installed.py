@@ -62,7 +62,7 @@ class Distribution:
 
     def modules(self) -> List[str]:
         """Return what a user of the distribution imports: the module of its name, or else its public ones."""
-        names = sorted(set(self._packages()) or set(self._declared()))
+        names = sorted({*self._packages(), *self._declared()})
         public = [
             name for name in names if "._" not in f".{name}" and name.split(".")[0].lower() not in _STRAYS
         ]
@@ -119,3 +119,13 @@ def installed() -> Dict[str, Distribution]:
             distribution = Distribution(info)
             distributions.setdefault(distribution.name, distribution)
     return distributions
+
+
+def installed_by_conda(names: Set[str]) -> Iterator[str]:
+    """Yield the distributions in these conda packages, whose names may differ: `pytables` has `tables`."""
+    for record in Path(sys.prefix).glob("conda-meta/*.json"):
+        if normalized(record.name.rsplit("-", 2)[0]) in names:
+            for file in json.loads(record.read_bytes()).get("files", ()):
+                info = re.search(r"/site-packages/([^/-]+)-[^/]*\.(dist|egg)-info", file)
+                if info:
+                    yield normalized(info[1])

@@ -29,12 +29,14 @@ def describe(target: str, error: BaseException) -> "dict[str, object]":
     traceback.print_exception(type(error), error, error.__traceback__)
     files: list[str] = []  # Python does not evaluate the annotations of local variables.
     messages: list[str] = []
+    missing = None
     cause: BaseException | None = error
     while cause and len(messages) < 5:
         files += [frame.filename for frame in traceback.extract_tb(cause.__traceback__)]
         messages.append(f"{type(cause).__name__}: {cause}")
+        if isinstance(cause, ModuleNotFoundError):
+            missing = missing or cause.name
         cause = cause.__cause__ or cause.__context__
-    missing = error.name if isinstance(error, ModuleNotFoundError) else None
     return {"target": target, "messages": messages, "files": files, "missing": missing}
 
 

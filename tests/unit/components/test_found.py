@@ -32,7 +32,7 @@ def steps(plan, kind):
         ("jax: 0.4.35", "jax==0.4.35", "sites: [frontier]"),
         ("jax: 0.8.2", "JAX == 0.8.2", "sites: [frontier]"),
         ("jax: 0.6.2", "jax>=0.6,<0.7", "gpus: [V100]"),
-        ("pytorch: 2.13.0", "torch", "sites: [frontier]"),
+        ("pytorch: 2.14.1", "torch", "sites: [frontier]"),
         ("pytorch: 2.5.1, cuda: 11.8", "torch==2.5.1+cu118", "gpus: [A100]"),
         ("tensorflow: 2.11.0", "tensorflow==2.11.0", "sites: [apolo]"),
         ("tensorflow: 1.15.5", "tensorflow==1.15.5", "gpus: [V100]"),

@@ -41,6 +41,10 @@ def test_a_value_with_a_comma_is_quoted():
 
 
 @pytest.mark.parametrize("image", ["a", "b"])
-def test_a_list_that_two_images_share_is_not_edited(image):
+@pytest.mark.parametrize(
+    "images",
+    ["a: {pip: &p [six]}, b: {pip: *p}", "a: &p {pip: [six]}, b: *p", "a: &p {pip: [six]}, b: {<<: [*p]}"],
+)
+def test_a_list_that_two_images_share_is_not_edited(images, image):
     with pytest.raises(editing.CannotEdit):
-        editing.append("images:\n  a: {pip: &p [six]}\n  b: {pip: *p}\n", ("images", image, "pip"), ["idna"])
+        editing.append(f"images: {{{images}}}", ("images", image, "pip"), ["idna"])

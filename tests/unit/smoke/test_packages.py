@@ -10,6 +10,7 @@ import pytest
 from orchestrator.model.package_labels import LABEL, RequestedPackages
 from orchestrator.smoke import SUITES
 from tests.support.private_index import write_wheel
+from tests.support.python_projects import write_files
 
 
 class Site:
@@ -70,7 +71,7 @@ def test_a_command_is_loaded_but_not_run(site):
 
 
 def test_a_command_that_needs_an_extra_is_no_failure(site):
-    more = {"web_cli.py": "import not_installed"}
+    more = {"web_cli.py": "try: import not_installed\nexcept ImportError: raise SystemExit(1)"}
     site.install("web", "", "not-installed; extra == 'cli'", commands="web = web_cli:main", more=more)
     assert list(site.run("web", status=0)) == ["packages"]
 
@@ -85,6 +86,25 @@ def test_an_import_that_needs_the_hosts_libraries_is_skipped_only_without_them(
     site.install("kernels", f"raise ImportError('{library}: cannot open shared object file')")
     assert site.run("kernels", *lacking, status=0)["packages/kernels"].startswith("skipped: it needs GPU")
     assert site.run("kernels", *present, status=1)["packages/kernels"].startswith("failed")
+
+
+@pytest.mark.parametrize("library", ["libcuda.so.1", "libamd.so.2", "librocksdb.so.8"])
+def test_a_library_that_no_amd_node_supplies_is_a_failure(site, library):
+    site.install("kernels", f"raise ImportError('{library}: cannot open shared object file')")
+    assert "packages/kernels" in site.run("kernels", "--vendor=amd", "--no-rocm", status=1)
+
+
+def test_an_editable_project_is_imported_beside_its_finder(site, tmp_path):
+    write_files(tmp_path, {"source/solver/__init__.py": "import left_behind"})
+    more = {
+        "solver.pth": str(tmp_path / "source"),
+        "solver-1.0.dist-info/direct_url.json": '{"dir_info": {"editable": true}}',
+    }
+    site.install("solver", more=more)
+    record = tmp_path / "site/solver-1.0.dist-info/RECORD"
+    record.write_text(record.read_text().replace("solver.py", "_solver_finder.py"))
+    (tmp_path / "site/solver.py").unlink()
+    assert "import solver fails" in site.run("solver", status=1)["packages/solver"]
 
 
 def test_stray_modules_are_not_imported(site):
