@@ -14,7 +14,7 @@ from orchestrator.commands.selection import Selector
 from orchestrator.engines.launch import Launch
 from orchestrator.engines.runners import runner_for
 from orchestrator.errors import CommandError, HostError, InputError
-from orchestrator.host import files
+from orchestrator.host import files, project_outputs
 from orchestrator.host.machine import Host
 from orchestrator.host.task import Task
 from orchestrator.images import store
@@ -133,6 +133,8 @@ class TrialBuilds:
         for pattern in (f"{self._id}.*", f"*/{self._id}.*", f"*/{self._id}"):
             for path in store.images_directory(root).glob(pattern):
                 files.remove(path)
+        if store.images_directory(root).exists():
+            project_outputs.update_gitignore(root)
 
 
 def _with_result(trial: Trial, outcome: Outcome, host: Host) -> Trial:

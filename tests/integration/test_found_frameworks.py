@@ -160,5 +160,6 @@ def test_a_cpu_package_with_nothing_for_the_gpu_is_an_error_once_locked(project)
 def test_a_local_project_locks_beside_conda_packages(project):
     text = '[project]\nname = "model"\nversion = "1"\ndependencies = ["einops"]\n'
     (project.directory / "pyproject.toml").write_text(text)
-    assert project.write(conda=["python=3.11"], pip=["-e ."]).lock().status == "locked"
+    report = project.write(conda=["python=3.11"], pip=["-e ."]).lock()
+    assert report.status == "locked", report.error
     assert project.pins["einops"] == "1.0"

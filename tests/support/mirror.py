@@ -72,6 +72,8 @@ def write_frameworks(directory):
         ("tensorflow_rocm", "2.14.0.600", "numpy"),
         ("text", "1.0", "tensorflow"),
         ("einops", "1.0"),
+        ("setuptools", "80.0"),
+        ("wheel", "0.45"),
     ):
         publish(directory, name, version, *needs)
     publish(directory, "old_wheel", "1.0")
