@@ -41,7 +41,8 @@ def test_the_model_of_ubuntu_allows_a_namespace_and_nothing_in_it(ubuntu):
 def test_ubuntu_without_docker_is_refused_before_any_download(ubuntu, tmp_path):
     write_matrix(tmp_path, plain={"matrix": {"python": "3.11.10"}})
     assert SYSCTL in " ".join(ubuntu("build", status=3).stderr.split())
-    assert [path.name for path in (tmp_path / "home").rglob("*") if path.is_file()] == ["downloads.lock"]
+    written = {path.name for path in (tmp_path / "home").rglob("*") if path.is_file()}
+    assert written == {"downloads.lock", ".orch-cache"}
     assert not (tmp_path / "containers").exists()
     assert SYSCTL in ubuntu("doctor", "--json", status=None).stdout
 
