@@ -64,7 +64,7 @@ def test_ubuntu_builds_and_tests_with_docker_and_leaves_the_sif_untested(ubuntu,
     assert "has never been tested; its Docker image is cpu-tested" in " ".join(
         (done.stdout + done.stderr).split()
     )
-    assert not (tmp_path / "home/tools").exists()
+    assert not list(tmp_path.glob("home/tools/*"))
 
     write_matrix(tmp_path, tiny, app={"run": ["echo hi >/made"], "tests": {"made": "cat /missing"}})
     ubuntu("build", docker=dockerd, status=1)

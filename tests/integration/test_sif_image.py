@@ -13,6 +13,7 @@ from orchestrator.host import files
 from orchestrator.host.task import Task
 from orchestrator.images.sif import container
 from orchestrator.images.sif.write import image, layer
+from orchestrator.images.sif.write.listing import scan
 from tests.support.layers import BLOCK, churn, describe, extracted, make, pack, write
 from tests.support.programs import need, need_root
 
@@ -178,7 +179,7 @@ def test_a_stack_shows_what_the_kernels_overlay_shows(seed, tmp_path):
     with by_kernel(with_mksquashfs(layers, tmp_path), tmp_path / "stock") as view:
         # mksquashfs may separate the names of a hard-linked symlink.
         assert describe(view, links=False) == expected
-    assert all(map(layer.intact, layers))
+    assert all(layer.has_listing(path, scan(path)) for path in layers)
 
 
 @pytest.mark.parametrize(("compression", "code"), [("gzip", 1), ("zstd", 6)])
