@@ -79,10 +79,8 @@ class TrialBuilds:
                     f"no apt package is tried, because apt's index cannot be read: {outcome.error}"
                 )
                 return AptIndex("")
-            lines: list[str] = []
             runner = runner_for(outcome.artifact, self._host, self._quiet)
-            runner.run(Launch(argv=("cat", apt_index.PATH)), self._quiet, lines.append)
-            return AptIndex("\n".join(lines))
+            return AptIndex(runner.run(Launch(argv=("cat", apt_index.PATH)), self._quiet).stdout)
 
     def _edited(self, changes: Sequence[Change]) -> Variant | None:
         """Return the variant as the edited file has it. Another Python changes its id."""
