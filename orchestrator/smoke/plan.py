@@ -19,7 +19,7 @@ from orchestrator.host import gpus
 from orchestrator.host.machine import Host
 from orchestrator.model.artifact import ImageSpec
 from orchestrator.model.package_labels import RequestedPackages
-from orchestrator.smoke.session import MARK, SessionStep
+from orchestrator.smoke.session import MARK, PYTHON, SessionStep
 
 GpuMode = Literal["auto", "required", "off"]
 
@@ -27,8 +27,6 @@ SUITES = Path(__file__).parent / "suites"
 # The paths of the suites and the user's MNIST files inside the container.
 SUITES_INSIDE = "/.smoke/suites"
 MNIST_INSIDE = "/.smoke/mnist"
-
-_PYTHON = '"$(command -v python || echo python3)"'
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +110,7 @@ def suite_steps(profile: ImageSpec, hardware: Hardware, *, limit: float, mnist: 
         *(["--no-rocm"] if profile.host_rocm and not hardware.binds else []),
         *([f"--mnist={MNIST_INSIDE}"] if mnist else []),
     ]
-    command = f'exec {_PYTHON} {SUITES_INSIDE}/run.py --mark="${MARK}" {shlex.join(options)}'
+    command = f'exec {PYTHON} {SUITES_INSIDE}/run.py --mark="${MARK}" {shlex.join(options)}'
     return [SessionStep(name, f"{command} {name}", "suite") for name in suite_names(profile)]
 
 
@@ -132,8 +130,8 @@ def packages_step(
     ]
     arguments = shlex.join([*options, "--", *requested.names])
     skipped = json.dumps({"name": "packages", "status": "skipped", "detail": "the image has no Python"})
-    script = f"""if command -v {_PYTHON} >/dev/null; then
-    exec {_PYTHON} {SUITES_INSIDE}/packages.py --mark="${MARK}" {arguments}
+    script = f"""if command -v {PYTHON} >/dev/null; then
+    exec {PYTHON} {SUITES_INSIDE}/packages.py --mark="${MARK}" {arguments}
 fi
 echo "${MARK}" {shlex.quote(skipped)}
 echo "${MARK}" done"""

@@ -23,6 +23,7 @@ from orchestrator.model.findings import Check
 
 # This variable holds the marker that distinguishes reports from a step's other output.
 MARK = "ORCH_SMOKE_MARK"
+PYTHON = '"$(command -v python || echo python3)"'  # the image's Python, in a step's script
 START = "start"
 _START_SECONDS = 1800  # allows for unpacking many gigabytes from a busy file system
 _SUITE_GRACE = 30  # lets a suite's own timeout, which gives more detail, expire first

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from orchestrator.smoke.session import SessionStep
+from orchestrator.smoke.session import PYTHON, SessionStep
 
 _PREFIX = "started with "
 # This runs on Python 3.6. JAX's settings are reported as the variables that have the same effect.
@@ -24,9 +24,7 @@ if "jax" in sys.modules:
 print({_PREFIX!r} + json.dumps({{name: value for name, value in values.items() if given.get(name) != value}}))
 """
 # A Python that cannot start fails other checks, and an image need not have one.
-STEP = SessionStep(
-    "started", f'"$(command -v python || echo python3)" -c {shlex.quote(PROGRAM)} || :', "query"
-)
+STEP = SessionStep("started", f"{PYTHON} -c {shlex.quote(PROGRAM)} || :", "query")
 
 
 def variables(output: Iterable[str]) -> dict[str, str]:
