@@ -126,8 +126,10 @@ class Lifecycle(RuleBasedStateMachine):
         self.edit(edit)
         (report,) = run_tests(self.selector(site), host=self.host)
         assert report.status == ("failed" if site or "false" in self.commands else "passed")
-        assert bool(report.subject.warnings) == self.stale
         self.facts[self.digest].record(self.commands, site)
+        reminders = [warning for warning in report.subject.warnings if "still counts as failed" in warning]
+        assert bool(reminders) == (report.status == "passed" and self.verdict == "failed")
+        assert (len(report.subject.warnings) > len(reminders)) == self.stale
 
     @rule()
     def run_tests_on_a_restricted_host(self):
